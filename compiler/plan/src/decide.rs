@@ -1,0 +1,201 @@
+//! The one answer to "may the command do this?". The mounts are built from it, and `porta can` asks it.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Effect, Fresh, Network};
+
+/// A file rule whose path is absolute and, where it is asked about the real host, free of symlinks.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub path: PathBuf,
+    pub effect: Effect,
+    /// Which of the caller's rules this came from.
+    pub source: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// To a Unix socket of the host.
+    Connect,
+}
+
+#[derive(Debug)]
+pub struct Verdict<'a> {
+    pub allowed: bool,
+    /// `None` when no rule speaks of the path, which refuses.
+    pub rule: Option<&'a Rule>,
+}
+
+/// Sorted by the bytes of the path, so parents come before children and a subtree is one run.
+#[derive(Debug, Default)]
+pub struct Rules(Vec<Rule>);
+
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+impl Rules {
+    pub fn new(mut rules: Vec<Rule>) -> Self {
+        rules.sort_by(|a, b| (bytes(&a.path), a.effect).cmp(&(bytes(&b.path), b.effect)));
+        rules.dedup_by(|a, b| a.effect == b.effect && bytes(&a.path) == bytes(&b.path));
+        Self(rules)
+    }
+
+    pub fn decide(&self, access: Access, path: &Path) -> Verdict<'_> {
+        let rule = match access {
+            Access::Connect => self.at(path).find(|rule| rule.effect == Effect::Socket),
+            Access::Read => self.closing(path).or_else(|| {
+                self.above(path).find(|rule| matches!(rule.effect, Effect::Read | Effect::System) || self.is_view(rule))
+            }),
+            Access::Write => self
+                .closing(path)
+                .or_else(|| self.above(path).find(|rule| rule.effect == Effect::Protect))
+                .or_else(|| self.view(path)),
+        };
+        let allowed = rule.is_some_and(|rule| match rule.effect {
+            Effect::Write | Effect::Device | Effect::Socket => true,
+            Effect::Fresh(Fresh::Pts | Fresh::Shm | Fresh::Tmp) => true,
+            Effect::ReadOnly | Effect::Read | Effect::System | Effect::Fresh(Fresh::Proc) => access == Access::Read,
+            Effect::Fresh(Fresh::Dev) => access == Access::Read && rule.path == path,
+            Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => false,
+        });
+        Verdict { allowed, rule }
+    }
+
+    /// Whether a write to `path` is allowed, and lands on the host.
+    pub fn writes_host(&self, path: &Path) -> bool {
+        self.decide(Access::Write, path).rule.is_some_and(|rule| rule.effect == Effect::Write)
+    }
+
+    /// The rule that closes `path`, unless a nearer one lifts it.
+    pub fn closing(&self, path: &Path) -> Option<&Rule> {
+        let nearest = self.above(path).find(|rule| matches!(rule.effect, Effect::Read | Effect::Close));
+        nearest.filter(|rule| rule.effect == Effect::Close)
+    }
+
+    /// The most specific mount that `path` lies in, before anything is protected or closed.
+    pub fn view(&self, path: &Path) -> Option<&Rule> {
+        self.above(path).find(|rule| self.is_view(rule))
+    }
+
+    /// The view that holds the directory entry of `path`.
+    pub fn view_around(&self, path: &Path) -> Option<&Rule> {
+        self.view(path.parent()?)
+    }
+
+    /// Whether `path` lies in a writable mount of the host, protected or not.
+    pub fn in_writable_mount(&self, path: &Path) -> bool {
+        self.view(path).is_some_and(|view| view.effect == Effect::Write)
+    }
+
+    fn is_view(&self, rule: &Rule) -> bool {
+        match rule.effect {
+            Effect::Device | Effect::ReadOnly | Effect::Write | Effect::Fresh(_) | Effect::HideSockets => true,
+            // What `--allow-read` brings back comes back read-only. Anywhere else it leaves writing as it was.
+            Effect::Read => {
+                self.above(&rule.path).any(|outer| outer.effect == Effect::Close)
+                    || self.view_around(&rule.path).is_some_and(|outer| matches!(outer.effect, Effect::Fresh(_)))
+            }
+            _ => false,
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        self.0.iter()
+    }
+
+    /// The rules strictly beneath `path`, parents first.
+    pub fn beneath(&self, path: &Path) -> impl Iterator<Item = &Rule> {
+        let prefix = path.join("");
+        let start = self.0.partition_point(|rule| bytes(&rule.path) <= bytes(&prefix));
+        self.0[start..].iter().take_while(move |rule| bytes(&rule.path).starts_with(bytes(&prefix)))
+    }
+
+    /// The rules on `path` and on its ancestors, nearest first.
+    fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
+        path.ancestors().flat_map(|ancestor| self.at(ancestor))
+    }
+
+    fn at<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
+        let start = self.0.partition_point(|rule| bytes(&rule.path) < bytes(path));
+        self.0[start..].iter().take_while(move |rule| bytes(&rule.path) == bytes(path))
+    }
+}
+
+impl Network {
+    /// Open beside any port rule, so that names resolve.
+    pub const DNS_PORT: u16 = 53;
+
+    /// Whether the command may open a TCP connection to this port outside the sandbox.
+    pub fn may_connect(&self, port: u16) -> bool {
+        match self {
+            Self::Open => true,
+            Self::None => false,
+            Self::Ports { connect, .. } => port == Self::DNS_PORT || connect.contains(&port),
+        }
+    }
+
+    /// Whether the command may listen on this TCP port of the host.
+    pub fn may_bind(&self, port: u16) -> bool {
+        match self {
+            Self::Open => true,
+            Self::None => false,
+            Self::Ports { bind, .. } => bind.contains(&port),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Effect::*;
+    use super::*;
+
+    /// "r", "rw" or "" for each path.
+    fn rights<const N: usize>(rules: &[(Effect, &str)], paths: [&str; N]) -> [&'static str; N] {
+        let rules = rules.iter().map(|&(effect, path)| Rule { path: path.into(), effect, source: None });
+        let rules = Rules::new(rules.collect());
+        paths.map(|path| match [Access::Read, Access::Write].map(|a| rules.decide(a, path.as_ref()).allowed) {
+            [true, true] => "rw",
+            [true, false] => "r",
+            [false, true] => "w",
+            [false, false] => "",
+        })
+    }
+
+    #[test]
+    fn the_most_specific_mount_wins() {
+        let rules = [(Write, "/p"), (ReadOnly, "/p/a"), (Write, "/p/a/b")];
+        assert_eq!(rights(&rules, ["/p/x", "/p/a/x", "/p/a/b/x", "/p/ab", "/q"]), ["rw", "r", "rw", "rw", ""]);
+    }
+
+    #[test]
+    fn a_closed_path_beats_a_more_specific_mount() {
+        let rules = [(System, "/"), (Close, "/h/k"), (Write, "/h/k/m")];
+        assert_eq!(rights(&rules, ["/h/k/m/x", "/h/key"]), ["", "r"]);
+    }
+
+    #[test]
+    fn allow_read_lifts_only_what_it_names_and_gives_no_write() {
+        let rules = [(Write, "/h"), (Read, "/h"), (Close, "/h/k"), (Read, "/h/k/pub"), (Close, "/h/k/pub/no")];
+        assert_eq!(rights(&rules, ["/h/x", "/h/k/x", "/h/k/pub/x", "/h/k/pub/no"]), ["rw", "", "r", ""]);
+    }
+
+    #[test]
+    fn a_mount_on_a_lifted_path_is_writable() {
+        assert_eq!(rights(&[(Close, "/k"), (Read, "/k"), (Write, "/k")], ["/k/x"]), ["rw"]);
+    }
+
+    #[test]
+    fn a_protected_name_beats_a_more_specific_mount() {
+        let rules = [(Write, "/p"), (Protect, "/p/n"), (Write, "/p/n/m")];
+        assert_eq!(rights(&rules, ["/p/n/m/x", "/p/nn"]), ["r", "rw"]);
+    }
+
+    #[test]
+    fn only_named_devices_are_open() {
+        let rules = [(System, "/"), (Fresh(crate::Fresh::Dev), "/dev"), (Device, "/dev/null")];
+        assert_eq!(rights(&rules, ["/dev", "/dev/null", "/dev/sda"]), ["r", "rw", ""]);
+    }
+}

@@ -1,0 +1,44 @@
+//! The plan: everything that the compiler and the shim share. Nothing here touches the host.
+#![forbid(unsafe_code)]
+
+pub mod codec;
+pub mod env_file;
+pub mod linux;
+
+mod decide;
+mod gap;
+mod place;
+mod policy;
+mod printable;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use decide::{Access, Rule, Rules, Verdict};
+pub use gap::Gap;
+pub use place::{Place, RawPath, Root, Roots};
+pub use policy::{Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ReadPolicy};
+pub use printable::{Printable, Quoted};
+
+/// The exit code of everything that is refused before the command starts.
+pub const REFUSED: u8 = 125;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// What `$PROJECT` and `$HOME` were when the plan was compiled.
+    pub roots: Roots,
+    /// What the command may do, on any target.
+    pub policy: Policy,
+    /// How one target enforces it.
+    pub linux: linux::Linux,
+}
+
+/// What `porta run` hands to `porta-exec` beside the plan. It lives in memory and is never stored.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Handoff {
+    /// The values of the plan's [`EnvRule::LiteralSecret`] rules.
+    pub secrets: BTreeMap<String, String>,
+    /// The caller's command line, split where a flag can be inserted.
+    pub command_line: Option<(String, String)>,
+}

@@ -1,0 +1,167 @@
+//! A policy lowered for Linux: the mount list, the Landlock ruleset and the BPF program.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FileRule, Gap, Lookup, Place};
+
+/// The newest Landlock ABI that adds something a plan uses.
+pub const NEWEST_ABI: u8 = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Linux {
+    pub arch: Arch,
+    /// The plan runs on this ABI and every newer one.
+    pub landlock_abi: u8,
+    pub namespaces: Vec<Namespace>,
+    /// Laid over a read-only copy of the host's mounts: views first, parents before children, then what guards them.
+    pub mounts: Vec<FileRule>,
+    /// Also cover the user's runtime directory, and each socket that is bound at launch.
+    pub hide_bound_sockets: bool,
+    pub with_namespaces: Confinement,
+    /// Used where the host refuses namespaces, if every gap that then opens is accepted.
+    pub without_namespaces: Confinement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arch {
+    X86_64,
+    Aarch64,
+}
+
+impl Arch {
+    pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
+
+    /// This machine, if plans can be made for it.
+    pub const HOST: Option<Self> = if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        Some(Self::X86_64)
+    } else if cfg!(all(target_os = "linux", target_arch = "aarch64", target_endian = "little")) {
+        Some(Self::Aarch64)
+    } else {
+        None
+    };
+
+    pub const fn target(self) -> &'static str {
+        match self {
+            Self::X86_64 => "linux-x86_64",
+            Self::Aarch64 => "linux-aarch64",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Namespace {
+    User,
+    Mount,
+    Pid,
+    Ipc,
+    Network,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Confinement {
+    /// The gaps that are known before launch. Those that depend on where paths lead are found at launch.
+    pub gaps: BTreeSet<Gap>,
+    pub landlock: Ruleset,
+    pub seccomp: Filter,
+}
+
+/// Rights are the kernel's own bits; see [`rights`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ruleset {
+    pub handled_fs: u64,
+    pub handled_net: u64,
+    pub scopes: u64,
+    pub paths: Vec<PathGrant>,
+    pub ports: Vec<PortGrant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathGrant {
+    pub place: Place,
+    pub lookup: Lookup,
+    pub rights: u64,
+    /// Granted entry by entry, so as to leave out the closed paths beneath it and `/dev`.
+    pub around_closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PortGrant {
+    pub port: u16,
+    pub rights: u64,
+}
+
+/// The bits of `linux/landlock.h`.
+pub mod rights {
+    pub const EXECUTE: u64 = 1 << 0;
+    pub const WRITE_FILE: u64 = 1 << 1;
+    pub const READ_FILE: u64 = 1 << 2;
+    pub const READ_DIR: u64 = 1 << 3;
+    pub const REMOVE: u64 = 1 << 4 | 1 << 5;
+    pub const MAKE_DEVICE: u64 = 1 << 6 | 1 << 11;
+    /// Directories, files, sockets, pipes and symlinks.
+    pub const MAKE: u64 = 1 << 7 | 1 << 8 | 1 << 9 | 1 << 10 | 1 << 12;
+    pub const REFER: u64 = 1 << 13;
+    pub const TRUNCATE: u64 = 1 << 14;
+    pub const IOCTL_DEV: u64 = 1 << 15;
+    pub const RESOLVE_UNIX: u64 = 1 << 16;
+
+    pub const READ: u64 = EXECUTE | READ_FILE | READ_DIR;
+    pub const WRITE: u64 = READ | WRITE_FILE | REMOVE | MAKE | REFER | TRUNCATE;
+    pub const DEVICE: u64 = READ_FILE | READ_DIR | WRITE_FILE | TRUNCATE | IOCTL_DEV;
+    /// The only rights that the kernel takes on anything but a directory.
+    pub const ON_FILES: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX;
+
+    pub const BIND_TCP: u64 = 1 << 0;
+    pub const CONNECT_TCP: u64 = 1 << 1;
+    pub const BIND_UDP: u64 = 1 << 2;
+    pub const SEND_UDP: u64 = 1 << 3;
+
+    pub const SCOPE_ABSTRACT_SOCKETS: u64 = 1 << 0;
+    pub const SCOPE_SIGNALS: u64 = 1 << 1;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    /// What the program does, for people. For each call, the first refusal that matches answers.
+    pub refusals: Vec<Refusal>,
+    pub program: Vec<Instruction>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub syscall: String,
+    /// All of these must hold.
+    pub when: Vec<Condition>,
+    pub errno: Errno,
+}
+
+/// A test of the low 32 bits of one argument.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub argument: u8,
+    pub mask: u32,
+    pub equal: bool,
+    pub value: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Errno {
+    EPERM = 1,
+    ENOSYS = 38,
+    EPROTONOSUPPORT = 93,
+    EOPNOTSUPP = 95,
+}
+
+/// The kernel's `struct sock_filter`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instruction {
+    pub code: u16,
+    pub jt: u8,
+    pub jf: u8,
+    pub k: u32,
+}

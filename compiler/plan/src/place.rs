@@ -1,0 +1,116 @@
+//! Paths as a plan stores them: hanging from a root that the launch binds.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::ops::Deref;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::Quoted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Root {
+    Absolute,
+    Home,
+    Project,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub root: Root,
+    /// Relative to the root; empty for the root itself.
+    pub path: RawPath,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roots {
+    pub project: RawPath,
+    pub home: RawPath,
+}
+
+impl Place {
+    pub fn new(root: Root, path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        Self { root, path: path.strip_prefix("/").unwrap_or(path).to_owned().into() }
+    }
+
+    pub fn absolute(path: impl AsRef<Path>) -> Self {
+        Self::new(Root::Absolute, path)
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> Self {
+        Self::new(self.root, self.path.join(name))
+    }
+
+    /// This place, with `root` standing for its own.
+    pub fn under(&self, root: &Path) -> PathBuf {
+        if self.path.as_os_str().is_empty() { root.to_owned() } else { root.join(&*self.path) }
+    }
+}
+
+impl Roots {
+    pub fn bind(&self, place: &Place) -> PathBuf {
+        place.under(match place.root {
+            Root::Absolute => Path::new("/"),
+            Root::Home => &self.home,
+            Root::Project => &self.project,
+        })
+    }
+
+    /// Hangs an absolute path from the nearest root that holds it.
+    pub fn place(&self, path: &Path) -> Place {
+        [(Root::Absolute, Path::new("/")), (Root::Project, &self.project), (Root::Home, &self.home)]
+            .into_iter()
+            .filter_map(|(root, prefix)| Some(Place::new(root, path.strip_prefix(prefix).ok()?)))
+            .min_by_key(|place| place.path.as_os_str().len())
+            .unwrap_or_else(|| Place::absolute(path))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let root = match self.root {
+            Root::Absolute => "/",
+            Root::Home => "$HOME",
+            Root::Project => "$PROJECT",
+        };
+        Quoted(self.under(Path::new(root))).fmt(f)
+    }
+}
+
+/// A path that need not be UTF-8: its bytes in a binary plan, a string in JSON.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RawPath(OsString);
+
+impl From<PathBuf> for RawPath {
+    fn from(path: PathBuf) -> Self {
+        Self(path.into())
+    }
+}
+
+impl Deref for RawPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}
+
+impl Serialize for RawPath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.serialize_str(&self.0.to_string_lossy())
+        } else {
+            serializer.serialize_bytes(self.0.as_bytes())
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for RawPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(OsString::from_vec(bytes.to_vec())))
+    }
+}

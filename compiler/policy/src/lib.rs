@@ -1,0 +1,87 @@
+//! The compiler: sources, to a policy, to a plan. What it needs of the host comes in through [`Host`].
+#![forbid(unsafe_code)]
+
+pub mod source;
+pub mod text;
+
+mod check;
+mod lower;
+mod problem;
+mod resolve;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use porta_plan::linux::Arch;
+use porta_plan::{Plan, Roots};
+
+pub use problem::{Problem, Problems};
+pub use resolve::{Notes, Subject};
+use source::Entry;
+
+/// The most that a porta.toml or a preset may hold.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+/// The most file rules in a plan, counting each protected name once for each writable mount.
+pub const MAX_RULES: usize = 200_000;
+
+pub trait Host {
+    fn home(&self) -> &Path;
+    /// The file's text, or an error if it is longer than `max_bytes`.
+    fn read(&self, path: &Path, max_bytes: usize) -> io::Result<String>;
+    /// The absolute path with its symlinks followed, as far as it exists.
+    fn locate(&self, path: &Path) -> Located;
+}
+
+pub struct Located {
+    pub path: PathBuf,
+    pub exists: bool,
+    /// A pipe or a device, as in `<(command)`: it can be read once only.
+    pub is_stream: bool,
+    /// The symlinks on the way.
+    pub links: Vec<PathBuf>,
+}
+
+/// What to compile for, where the sources do not pin it.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub arch: Arch,
+    pub landlock_abi: u8,
+}
+
+pub struct Request<'a> {
+    pub project: &'a Path,
+    pub target: Target,
+    /// Otherwise the absent ones are left in [`Notes::absent`].
+    pub grants_must_exist: bool,
+}
+
+pub struct Compiled {
+    pub plan: Plan,
+    pub notes: Notes,
+}
+
+/// Compiles `entries`, in which later values win. `problems` holds what parsing them found, so that all come at once.
+pub fn compile(
+    entries: Vec<Entry>,
+    mut problems: Problems,
+    host: &dyn Host,
+    request: Request<'_>,
+) -> Result<Compiled, Problems> {
+    let Request { project, target, grants_must_exist } = request;
+    let roots = Roots { project: project.to_owned().into(), home: host.home().to_owned().into() };
+    let entries = source::with_presets(entries, host, &mut problems);
+    let (policy, mut notes) = resolve::resolve(entries, &roots, host, &mut problems);
+    if grants_must_exist {
+        problems.extend(notes.absent.drain(..));
+    }
+    check::check(&policy, &notes, &roots, &mut problems);
+    if problems.is_full() {
+        return Err(problems);
+    }
+    let target = Target {
+        arch: notes.targets.first().copied().filter(|_| !notes.targets.contains(&target.arch)).unwrap_or(target.arch),
+        landlock_abi: notes.landlock_abi.unwrap_or(target.landlock_abi),
+    };
+    let linux = lower::lower(&policy, &mut notes, target, &mut problems);
+    if problems.is_empty() { Ok(Compiled { plan: Plan { roots, policy, linux }, notes }) } else { Err(problems) }
+}

@@ -1,0 +1,53 @@
+//! The Landlock ruleset.
+
+use porta_plan::linux::{PathGrant, PortGrant, Ruleset, rights};
+use porta_plan::{Effect, FileRule, Fresh, Lookup, Network, ReadPolicy};
+
+use super::{Lowering, abi};
+
+pub fn ruleset(lowering: Lowering<'_>, mounts: &[FileRule]) -> Ruleset {
+    let since = |first: u8, rights: u64| if lowering.abi >= first { rights } else { 0 };
+    let always = (rights::WRITE | rights::MAKE_DEVICE) & !(rights::REFER | rights::TRUNCATE);
+    let handled_fs = always
+        | since(abi::REFER, rights::REFER)
+        | since(abi::TRUNCATE, rights::TRUNCATE)
+        | since(abi::IOCTL_DEV, rights::IOCTL_DEV)
+        | since(abi::RESOLVE_UNIX, rights::RESOLVE_UNIX);
+    let paths = mounts.iter().filter_map(|rule| {
+        let rights = rights_of(rule, lowering) & handled_fs;
+        let around_closed = !lowering.namespaces && rights == rights::READ;
+        (rights != 0).then(|| PathGrant { place: rule.place.clone(), lookup: rule.lookup, rights, around_closed })
+    });
+
+    let (mut handled_net, mut ports) = (0, Vec::new());
+    if let Network::Ports { connect, bind } = &lowering.policy.network {
+        handled_net = since(abi::TCP, rights::BIND_TCP | rights::CONNECT_TCP)
+            | since(abi::UDP, rights::BIND_UDP | rights::SEND_UDP);
+        // A UDP client binds port 0 in order to send at all.
+        let lookups = [(0, rights::BIND_UDP), (Network::DNS_PORT, rights::CONNECT_TCP | rights::SEND_UDP)];
+        let connect = connect.iter().map(|&port| (port, rights::CONNECT_TCP));
+        let bind = bind.iter().map(|&port| (port, rights::BIND_TCP));
+        let grants = lookups.into_iter().chain(connect).chain(bind);
+        ports.extend(grants.map(|(port, rights)| PortGrant { port, rights: rights & handled_net }));
+        ports.retain(|grant| grant.rights != 0);
+    }
+    let scopes = since(abi::SCOPES, rights::SCOPE_ABSTRACT_SOCKETS | rights::SCOPE_SIGNALS);
+    Ruleset { handled_fs, handled_net, scopes, paths: paths.collect(), ports }
+}
+
+fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {
+    let Lowering { namespaces, policy, .. } = lowering;
+    match rule.effect {
+        _ if rule.lookup == Lookup::Link => 0,
+        Effect::Write | Effect::Fresh(Fresh::Shm | Fresh::Tmp) => rights::WRITE,
+        Effect::ReadOnly | Effect::Read | Effect::System => rights::READ,
+        Effect::Device => rights::DEVICE,
+        Effect::Socket => rights::RESOLVE_UNIX,
+        // The host's own hold the user's other terminals and processes.
+        Effect::Fresh(Fresh::Pts) if namespaces => rights::DEVICE,
+        Effect::Fresh(Fresh::Proc) if namespaces && policy.reads == ReadPolicy::Strict => rights::READ,
+        Effect::Fresh(Fresh::Dev) => rights::READ_DIR,
+        Effect::Fresh(Fresh::Pts | Fresh::Proc) => 0,
+        Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => 0,
+    }
+}

@@ -1,0 +1,188 @@
+//! porta.toml and presets. The tree is walked against the table of keys, so every fault is found in one pass.
+
+use std::ops::Range;
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Entry, KEYS, Key, Kind, Origin, Setting, Shape, values};
+use crate::problem::nearest;
+use crate::{Host, MAX_FILE_BYTES, Problem, Problems};
+
+/// Reads the porta.toml at the absolute `path`, which messages call `name`.
+pub fn read_project_file(path: &Path, name: &Path, host: &dyn Host, problems: &mut Problems) -> Vec<Entry> {
+    read_file(Kind::Project, path, name, host, problems).unwrap_or_else(|problem| {
+        problems.push(problem.help("`porta init native COMMAND` writes a porta.toml"));
+        Vec::new()
+    })
+}
+
+pub(super) fn read_file(
+    kind: Kind,
+    path: &Path,
+    name: &Path,
+    host: &dyn Host,
+    problems: &mut Problems,
+) -> Result<Vec<Entry>, Problem> {
+    let name = name.display().to_string();
+    let text = host.read(path, MAX_FILE_BYTES).map_err(|error| Problem::new(format!("cannot read {name}: {error}")))?;
+    let directory = host.locate(path.parent().unwrap_or(path)).path;
+    let (mut entries, origin) = read_text(kind, name, &text, &directory, problems);
+    entries.push(Entry { setting: Setting::Source(path.to_owned()), origin });
+    Ok(entries)
+}
+
+pub(super) fn read_text(
+    kind: Kind,
+    name: String,
+    text: &str,
+    directory: &Path,
+    problems: &mut Problems,
+) -> (Vec<Entry>, Origin) {
+    let text = text.trim_start_matches('\u{feff}');
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let table = table.get_ref();
+    let hidden = if errors.is_empty() { secret_values(table) } else { values_that_may_be_secret(text) };
+    let file = Origin::of_file(kind, name, text, directory, hidden);
+    let mut walk = Walk { file: &file, entries: Vec::new(), problems };
+    if let Some(error) = errors.iter().min_by_key(|error| error.span().map(|span| span.start)) {
+        // What follows the first fault is mostly its echo.
+        walk.fault(error.span().unwrap_or_default(), Problem::new(format!("this is not TOML: {}", error.message())));
+    } else if table.is_empty() {
+        let help = "a policy file must say something; `porta init native COMMAND` writes one to start from";
+        walk.fault(0..0, Problem::new(format!("{} is empty", file.name())).help(help));
+    } else {
+        walk.table("", table);
+        let mounts = table.get("sandbox").and_then(|sandbox| sandbox.get_ref().get("mounts"));
+        if kind == Kind::Project && mounts.is_none() {
+            walk.entries.push(Entry { setting: Setting::DefaultMount, origin: file.clone() });
+        }
+    }
+    (walk.entries, file)
+}
+
+fn secret_values(table: &DeTable<'_>) -> Vec<Range<usize>> {
+    let secrets = table.iter().filter(|(name, _)| nearest(name.get_ref(), ["secrets"]).is_some());
+    let hide = |(_, value): (_, &Spanned<DeValue<'_>>)| match value.get_ref() {
+        DeValue::Table(secrets) => secrets.values().map(Spanned::span).collect(),
+        _ => vec![value.span()],
+    };
+    secrets.flat_map(hide).collect()
+}
+
+/// In a file that does not parse, nothing says where the secrets end. So once they are mentioned, only keys show.
+fn values_that_may_be_secret(text: &str) -> Vec<Range<usize>> {
+    let start = text.find("secrets").unwrap_or(text.len());
+    let mut at = start;
+    let hide = |line: &str| {
+        let shown = line.find(['=', ']', ':']).map_or(0, |end| end + 1);
+        at += line.len();
+        at - line.len() + shown..at
+    };
+    text[start..].split_inclusive('\n').map(hide).collect()
+}
+
+struct Walk<'a> {
+    file: &'a Origin,
+    entries: Vec<Entry>,
+    problems: &'a mut Problems,
+}
+
+impl Walk<'_> {
+    fn fault(&mut self, span: Range<usize>, problem: Problem) {
+        self.problems.push(problem.at(&self.file.narrow(span)));
+    }
+
+    fn table(&mut self, prefix: &str, table: &DeTable<'_>) {
+        let kind = self.file.kind();
+        let here = || KEYS.iter().filter_map(|key| Some((key.in_file(kind)?.strip_prefix(prefix)?, key)));
+        for (name, value) in table {
+            let word: &str = name.get_ref();
+            let found = here().find(|(rest, _)| rest.split('.').next() == Some(word));
+            match (found, value.get_ref()) {
+                _ if self.problems.is_full() => return,
+                (Some((rest, key)), _) if rest == word => self.value(key, value),
+                (Some(_), DeValue::Table(inner)) => self.table(&format!("{prefix}{word}."), inner),
+                (Some(_), _) => self.fault(name.span(), Problem::new(format!("`{word}` is a table: write `[{word}]`"))),
+                (None, _) => {
+                    let mut known: Vec<_> = here().filter_map(|(rest, _)| rest.split('.').next()).collect();
+                    known.sort_unstable();
+                    known.dedup();
+                    self.fault(name.span(), unknown_key(kind, prefix, word, known));
+                }
+            }
+        }
+    }
+
+    fn value(&mut self, key: &Key, value: &Spanned<DeValue<'_>>) {
+        match (key.shape, value.get_ref()) {
+            (Shape::Switch, DeValue::Boolean(false)) => {}
+            (Shape::Switch, DeValue::Boolean(true)) => self.read(key, "", value.span()),
+            (Shape::Switch, _) => self.wrong_type(value, "true or false"),
+            (Shape::Table, DeValue::Table(table)) => {
+                table.iter().for_each(|(name, value)| self.variable(key, name, value))
+            }
+            (Shape::Table, _) => self.wrong_type(value, "a table"),
+            (Shape::Many | Shape::Commas, DeValue::Array(items)) => {
+                items.iter().for_each(|item| self.scalar(key, item))
+            }
+            _ => self.scalar(key, value),
+        }
+    }
+
+    fn scalar(&mut self, key: &Key, value: &Spanned<DeValue<'_>>) {
+        match value.get_ref() {
+            DeValue::String(text) => self.read(key, text, value.span()),
+            DeValue::Integer(number) if key.takes_numbers() => {
+                let decimal = i64::from_str_radix(number.as_str(), number.radix());
+                self.read(key, &decimal.map(|number| number.to_string()).unwrap_or_default(), value.span());
+            }
+            _ => self.wrong_type(value, if key.takes_numbers() { "a whole number" } else { "a string, in quotes" }),
+        }
+    }
+
+    fn variable(&mut self, key: &Key, name: &Spanned<std::borrow::Cow<'_, str>>, value: &Spanned<DeValue<'_>>) {
+        let word = match values::variable(name.get_ref()) {
+            Ok(word) => word,
+            Err(problem) => return self.fault(name.span(), problem),
+        };
+        let from_env = value.get_ref().get("from-env").and_then(|flag| flag.get_ref().as_bool()) == Some(true);
+        match value.get_ref() {
+            DeValue::String(text) => self.read(key, &format!("{word}={text}"), value.span()),
+            DeValue::Table(table) if key.holds_secrets() && from_env && table.len() == 1 => {
+                self.read(key, &word, name.span());
+            }
+            _ if key.holds_secrets() => self.wrong_type(value, "a string or `{ from-env = true }`"),
+            _ => self.wrong_type(value, "a string, in quotes"),
+        }
+    }
+
+    fn read(&mut self, key: &Key, text: &str, span: Range<usize>) {
+        key.read(text, &self.file.narrow(span), &mut self.entries, self.problems);
+    }
+
+    fn wrong_type(&mut self, value: &Spanned<DeValue<'_>>, expected: &str) {
+        let problem = Problem::new(format!("this {} is of the wrong type", value.get_ref().type_str()));
+        self.fault(value.span(), problem.help(format!("write {expected}")));
+    }
+}
+
+fn unknown_key(kind: Kind, prefix: &str, word: &str, known: Vec<&str>) -> Problem {
+    let table = |prefix: &str| match prefix.trim_end_matches('.') {
+        "" => "at the top of the file, above every table".to_owned(),
+        name => format!("under [{name}]"),
+    };
+    let problem = Problem::new(format!("unknown key `{prefix}{word}`"));
+    // The right key in the wrong table, or a flag's name where its key differs.
+    let meant = KEYS.iter().find_map(|key| {
+        let dotted = key.in_file(kind)?;
+        let (home, name) = dotted.rsplit_once('.').unwrap_or(("", dotted));
+        (name == word || key.flag == Some(word)).then_some((home, name))
+    });
+    match meant {
+        Some((home, name)) if name == word => problem.help(format!("`{name}` belongs {}", table(home))),
+        Some((home, name)) => problem.help(format!("did you mean `{name}`, {}?", table(home))),
+        None => problem.suggest(word, known),
+    }
+}

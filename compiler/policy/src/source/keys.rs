@@ -1,0 +1,181 @@
+//! Every setting, once: its flag, its keys in porta.toml and in presets, and how its value is read.
+
+use porta_plan::Limit;
+
+use super::{Entry, Kind, Origin, Setting, values};
+use crate::{Problem, Problems};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A flag with no value; a boolean in a file.
+    Switch,
+    One,
+    /// Repeats as a flag; an array in a file.
+    Many,
+    /// Like `Many`, and one value may hold several with commas between.
+    Commas,
+    /// `NAME=VALUE` as a flag; a table in a file.
+    Table,
+}
+
+type Parser = fn(&str) -> Result<Option<Setting>, Problem>;
+
+pub struct Key {
+    pub flag: Option<&'static str>,
+    pub short: Option<char>,
+    /// The dotted key in porta.toml.
+    pub in_project: Option<&'static str>,
+    /// The dotted key in a preset.
+    pub in_preset: Option<&'static str>,
+    pub shape: Shape,
+    pub value_name: &'static str,
+    pub help: &'static str,
+    parse: Parser,
+}
+
+const fn key(shape: Shape, value_name: &'static str, parse: Parser) -> Key {
+    Key { flag: None, short: None, in_project: None, in_preset: None, shape, value_name, help: "", parse }
+}
+
+macro_rules! path_setting {
+    ($variant:ident) => {
+        |text| Ok(Some(Setting::$variant(values::path(text)?)))
+    };
+}
+
+pub static KEYS: &[Key] = {
+    use Shape::*;
+    &[
+        key(Many, "DIR[:ro]", values::mount)
+            .flag("mount", "Let the command write DIR, or with :ro only read it")
+            .short('v')
+            .project("sandbox.mounts"),
+        key(Many, "NAME|FILE", values::preset)
+            .flag("preset", "Start from `default`, `none` or a preset file")
+            .project("sandbox.preset")
+            .preset("extends"),
+        key(One, "open|strict", values::read_policy)
+            .flag("read-policy", "Read everything but closed paths, or only mounts and system files")
+            .project("sandbox.read-policy"),
+        key(Many, "PATH", path_setting!(DenyRead))
+            .flag("deny-read", "Close a path to reading and writing")
+            .project("sandbox.deny-read")
+            .preset("read.deny"),
+        key(Many, "PATH", path_setting!(AllowRead))
+            .flag("allow-read", "Let the command read a path, even a closed one")
+            .project("sandbox.allow-read"),
+        key(Many, "NAME|PATH", |text| Ok(Some(Setting::Protect(values::protected(text)?))))
+            .flag("protect", "Keep a name unwritable at the root of each writable mount")
+            .project("sandbox.protect")
+            .preset("write.protect"),
+        key(Many, "NAME|PATH", |text| Ok(Some(Setting::Unprotect(values::protected(text)?))))
+            .flag("unprotect", "Lift a protected name, such as .vscode or .git/hooks")
+            .project("sandbox.unprotect"),
+        key(Many, "NAME", |text| Ok(Some(Setting::RepositoryName(values::name(text)?)))).preset("write.repository"),
+        key(Switch, "", |_| Ok(Some(Setting::PrivateTmp)))
+            .flag("private-tmp", "Give the run an empty /tmp of its own")
+            .project("sandbox.private-tmp"),
+        key(Many, "PATH", path_setting!(AllowDevice))
+            .flag("allow-device", "Open a device, or a directory of devices")
+            .project("sandbox.devices"),
+        key(Switch, "", |_| Ok(Some(Setting::NoNet))).flag("no-net", "Close the network").project("sandbox.no-net"),
+        key(Commas, "*:PORT", values::allow_net)
+            .flag("allow-net", "Close the network but for TCP to this port")
+            .project("sandbox.network"),
+        key(Commas, "PORT", |text| Ok(Some(Setting::AllowBind(values::port(text)?))))
+            .flag("allow-bind", "With --allow-net, let the command listen on a port")
+            .project("sandbox.bind"),
+        key(Many, "PATH", path_setting!(AllowUnix))
+            .flag("allow-unix", "Open one Unix socket of the host")
+            .project("sandbox.unix"),
+        key(Many, "REGEX", values::deny_unix)
+            .flag("deny-unix", "Refuse to run unless the host sockets that match stay closed")
+            .project("sandbox.deny-unix")
+            .preset("unix.deny"),
+        key(Many, "PATH", path_setting!(LookupSocket)).preset("unix.lookup"),
+        key(Many, "PATH", path_setting!(CoverSockets)).preset("unix.cover"),
+        key(Table, "KEY=VALUE", values::env).flag("env", "Set a variable").short('e').project("env"),
+        key(Many, "FILE", path_setting!(EnvFile))
+            .flag("env-file", "Set the variables in a file of KEY=VALUE lines")
+            .project("sandbox.env-file"),
+        key(Commas, "NAME", |text| Ok(Some(Setting::EnvPass(values::variable(text)?))))
+            .flag("env-pass", "Pass a variable of yours, if it is set")
+            .project("sandbox.env-pass"),
+        key(Table, "KEY[=VALUE]", values::secret)
+            .flag("secret", "Set a variable whose value is never stored or shown; KEY alone takes yours")
+            .project("secrets"),
+        key(One, "SECONDS", |text| values::limit(Limit::Timeout, text))
+            .flag(Limit::Timeout.name(), "End the run after this long; 0 is no limit")
+            .project("sandbox.timeout"),
+        key(One, "SECONDS", |text| values::limit(Limit::MaxCpu, text))
+            .flag(Limit::MaxCpu.name(), "Limit the CPU time of each process")
+            .project("sandbox.max-cpu"),
+        key(One, "COUNT", |text| values::limit(Limit::MaxProcs, text))
+            .flag(Limit::MaxProcs.name(), "Limit the run's processes and threads; 1 is the command alone")
+            .project("sandbox.max-procs"),
+        key(One, "MIB", |text| values::limit(Limit::MaxFileSize, text))
+            .flag(Limit::MaxFileSize.name(), "Limit the size of each file written")
+            .project("sandbox.max-file-size"),
+        key(One, "MIB", |text| values::limit(Limit::MaxMemoryMb, text))
+            .flag(Limit::MaxMemoryMb.name(), "Limit the memory of the whole run")
+            .project("sandbox.max-memory-mb"),
+        key(Commas, "NAME", values::gap)
+            .flag("accept-gap", "Run even where the host cannot enforce this")
+            .project("sandbox.accept-gap"),
+        key(One, "TARGET", values::target).flag("target", "linux-x86_64 or linux-aarch64 [default: this host]"),
+        key(Many, "TARGET", values::target).project("plan.targets"),
+        key(One, "NUMBER", values::landlock_abi)
+            .flag("landlock-abi", "The oldest Landlock ABI that the plan runs on [default: this host's]")
+            .project("plan.landlock-abi"),
+        key(One, "native", values::runtime).project("runtime.type"),
+        key(One, "PROGRAM", |text| Ok(Some(Setting::Command(values::program(text)?)))).project("runtime.command"),
+        key(Many, "ARGUMENT", |text| Ok(Some(Setting::Argument(values::argument(text)?)))).project("args"),
+    ]
+};
+
+impl Key {
+    const fn flag(self, flag: &'static str, help: &'static str) -> Self {
+        Self { flag: Some(flag), help, ..self }
+    }
+
+    const fn short(self, short: char) -> Self {
+        Self { short: Some(short), ..self }
+    }
+
+    const fn project(self, dotted: &'static str) -> Self {
+        Self { in_project: Some(dotted), ..self }
+    }
+
+    const fn preset(self, dotted: &'static str) -> Self {
+        Self { in_preset: Some(dotted), ..self }
+    }
+
+    pub fn in_file(&self, kind: Kind) -> Option<&'static str> {
+        if kind == Kind::Preset { self.in_preset } else { self.in_project }
+    }
+
+    /// The flag as people type it.
+    pub fn spelling(&self) -> String {
+        self.short.map_or_else(|| format!("--{}", self.flag.unwrap_or_default()), |short| format!("-{short}"))
+    }
+
+    pub fn takes_numbers(&self) -> bool {
+        matches!(self.value_name, "PORT" | "SECONDS" | "COUNT" | "MIB" | "NUMBER")
+    }
+
+    pub fn holds_secrets(&self) -> bool {
+        self.in_project == Some("secrets")
+    }
+
+    pub(super) fn read(&self, value: &str, origin: &Origin, entries: &mut Vec<Entry>, problems: &mut Problems) {
+        let mut read = |item: Result<&str, Problem>| match item.and_then(self.parse) {
+            Ok(setting) => entries.extend(setting.map(|setting| Entry { setting, origin: origin.clone() })),
+            Err(problem) => problems.push(problem.at(origin)),
+        };
+        match (self.shape == Shape::Commas).then(|| values::list(value)) {
+            None => read(Ok(value)),
+            Some(Ok(items)) => items.into_iter().map(Ok).for_each(read),
+            Some(Err(problem)) => read(Err(problem)),
+        }
+    }
+}

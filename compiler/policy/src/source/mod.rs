@@ -1,0 +1,106 @@
+//! The one source type. Flags, porta.toml and presets all parse to a list of [`Entry`].
+
+mod file;
+mod keys;
+mod origin;
+mod presets;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use porta_plan::linux::Arch;
+use porta_plan::{Gap, Limit, ReadPolicy};
+
+pub use file::read_project_file;
+pub use keys::{KEYS, Key, Shape};
+pub use origin::{Kind, Origin};
+pub(crate) use presets::with_presets;
+pub use values::{endpoint, port};
+
+use crate::Problems;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub setting: Setting,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum Setting {
+    Command(String),
+    Argument(String),
+    Preset(PresetName),
+    /// The file that other entries came from.
+    Source(PathBuf),
+    Mount {
+        path: Spelling,
+        writable: bool,
+    },
+    /// What a porta.toml mounts when it has no `mounts`.
+    DefaultMount,
+    ReadPolicy(ReadPolicy),
+    DenyRead(Spelling),
+    AllowRead(Spelling),
+    Protect(Protected),
+    Unprotect(Protected),
+    RepositoryName(String),
+    PrivateTmp,
+    AllowDevice(Spelling),
+    NoNet,
+    AllowPort(u16),
+    AllowBind(u16),
+    AllowUnix(Spelling),
+    DenyUnix(regex_lite::Regex),
+    LookupSocket(Spelling),
+    CoverSockets(Spelling),
+    Env {
+        name: String,
+        value: String,
+    },
+    EnvFile(Spelling),
+    EnvPass(String),
+    /// With no value, it comes from the caller's environment.
+    Secret {
+        name: String,
+        value: Option<String>,
+    },
+    Limit(Limit, u32),
+    AcceptGap(Gap),
+    Target(Arch),
+    LandlockAbi(u8),
+}
+
+/// A path as it was written.
+#[derive(Clone, Debug)]
+pub enum Spelling {
+    UnderHome(PathBuf),
+    /// Absolute, or relative to its origin's directory.
+    Plain(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub enum Protected {
+    Name(String),
+    Path(Spelling),
+}
+
+#[derive(Clone, Debug)]
+pub enum PresetName {
+    None,
+    BuiltIn(&'static str, &'static str),
+    File(Spelling),
+}
+
+impl Spelling {
+    pub fn absolute(&self, origin: &Origin, home: &Path) -> PathBuf {
+        match self {
+            Self::UnderHome(path) => home.join(path),
+            Self::Plain(path) => origin.directory().join(path),
+        }
+    }
+}
+
+/// Parses one use of a flag, typed in `directory`.
+pub fn read_flag(key: &Key, value: &str, directory: &Path, entries: &mut Vec<Entry>, problems: &mut Problems) {
+    key.read(value, &Origin::of_flag(key, value, directory), entries, problems);
+}

@@ -1,0 +1,83 @@
+//! Finding the presets that the sources name, and those that they extend.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::{Entry, Kind, Origin, PresetName, Setting, Spelling, file};
+use crate::{Host, Problem, Problems};
+
+pub(super) const BUILT_IN: &[(&str, &str)] = &[("default", include_str!("../../../../presets/default.toml"))];
+const MAX_NESTING: usize = 16;
+const MAX_FILES: usize = 256;
+
+/// Puts the presets' entries before `entries`.
+pub fn with_presets(entries: Vec<Entry>, host: &dyn Host, problems: &mut Problems) -> Vec<Entry> {
+    let mut loader = Loader { host, problems, loaded: BTreeSet::new(), chain: Vec::new(), entries: Vec::new() };
+    if !entries.iter().any(|entry| matches!(entry.setting, Setting::Preset(_))) {
+        let (name, text) = BUILT_IN[0];
+        loader.built_in(name, text);
+    }
+    loader.add(entries);
+    loader.entries
+}
+
+struct Loader<'a> {
+    host: &'a dyn Host,
+    problems: &'a mut Problems,
+    loaded: BTreeSet<PathBuf>,
+    /// The files that are being loaded, outermost first.
+    chain: Vec<PathBuf>,
+    entries: Vec<Entry>,
+}
+
+impl Loader<'_> {
+    fn add(&mut self, entries: Vec<Entry>) {
+        for Entry { setting, origin } in &entries {
+            match setting {
+                Setting::Preset(PresetName::BuiltIn(name, text)) => self.built_in(name, text),
+                Setting::Preset(PresetName::File(path)) => {
+                    if let Err(problem) = self.file(path, origin) {
+                        self.problems.push(problem.at(origin));
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.entries.extend(entries);
+    }
+
+    fn built_in(&mut self, name: &str, text: &str) {
+        if self.loaded.insert(name.into()) {
+            let (entries, _) =
+                file::read_text(Kind::Preset, format!("preset {name}"), text, Path::new("/"), self.problems);
+            self.add(entries);
+        }
+    }
+
+    fn file(&mut self, spelling: &Spelling, origin: &Origin) -> Result<(), Problem> {
+        let path = spelling.absolute(origin, self.host.home());
+        let (Spelling::Plain(name) | Spelling::UnderHome(name)) = spelling;
+        let located = self.host.locate(&path);
+        if !located.exists {
+            let name = name.to_string_lossy();
+            let problem = Problem::new(format!("`{name}` is neither a built-in preset nor a file"));
+            return Err(problem.suggest(&name, BUILT_IN.iter().map(|(name, _)| *name).chain(["none"])));
+        }
+        if self.chain.contains(&located.path) {
+            return Err(Problem::new("this preset extends itself").help("take one `extends` out of the cycle"));
+        }
+        if self.chain.len() == MAX_NESTING {
+            return Err(Problem::new(format!("presets nest deeper than the limit of {MAX_NESTING}")));
+        }
+        if self.loaded.len() > MAX_FILES {
+            return Err(Problem::new(format!("there are more presets than the limit of {MAX_FILES}")));
+        }
+        if self.loaded.insert(located.path.clone()) {
+            let entries = file::read_file(Kind::Preset, &path, name, self.host, self.problems)?;
+            self.chain.push(located.path);
+            self.add(entries);
+            self.chain.pop();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The syntax of each kind of value, on `grammar/rules.pest`.
+
+use pest::Parser;
+use pest::iterators::Pairs;
+use porta_plan::linux::{Arch, NEWEST_ABI};
+use porta_plan::{Gap, Limit, ReadPolicy, env_file};
+
+use super::presets::BUILT_IN;
+use super::{PresetName, Protected, Setting, Spelling};
+use crate::Problem;
+
+#[derive(pest_derive::Parser)]
+#[grammar = "../../grammar/rules.pest"]
+struct Grammar;
+
+/// `PATH_MAX`, less the NUL.
+const MAX_PATH_BYTES: usize = 4095;
+/// What `execve` takes for one argument or variable, less the NUL.
+const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
+
+type Parsed = Result<Option<Setting>, Problem>;
+
+struct Match<'a>(Pairs<'a, Rule>);
+
+impl<'a> Match<'a> {
+    fn of(rule: Rule, text: &'a str, max_bytes: usize, otherwise: impl FnOnce() -> Problem) -> Result<Self, Problem> {
+        if text.len() > max_bytes {
+            return Err(Problem::new(format!("this value is longer than the limit of {max_bytes} bytes")));
+        }
+        Grammar::parse(rule, text).map(Self).map_err(|_| otherwise())
+    }
+
+    fn all(&self, rule: Rule) -> impl Iterator<Item = &'a str> {
+        self.0.clone().flatten().filter(move |pair| pair.as_rule() == rule).map(|pair| pair.as_str())
+    }
+
+    fn get(&self, rule: Rule) -> Option<&'a str> {
+        self.all(rule).next()
+    }
+
+    fn spelling(&self, rest: Rule) -> Spelling {
+        let literal = self.get(rest).unwrap_or_default();
+        match self.get(Rule::home) {
+            Some(_) => Spelling::UnderHome(literal.trim_start_matches('/').into()),
+            None => Spelling::Plain(literal.into()),
+        }
+    }
+}
+
+fn not_a_path(text: &str) -> Problem {
+    if text.starts_with('~') && !text.contains('\0') {
+        Problem::new("only `~` and `~/` expand").help("write the path in full, or `./~name` for a name with a tilde")
+    } else {
+        Problem::new("expected a path").help("a path cannot be empty or hold a NUL")
+    }
+}
+
+/// A path that a shell would have expanded names nothing here, and a rule on it would protect nothing.
+fn refuse_unexpanded(text: &str) -> Result<(), Problem> {
+    if ["$HOME", "${", "$PWD", "$PROJECT", "$XDG_"].iter().any(|variable| text.starts_with(variable)) {
+        let help = "write `~/` for home or a relative path for the project; `./$NAME` is a name with a dollar sign";
+        return Err(Problem::new("variables are not expanded in paths").help(help));
+    }
+    Ok(())
+}
+
+pub fn path(text: &str) -> Result<Spelling, Problem> {
+    refuse_unexpanded(text)?;
+    Ok(Match::of(Rule::path, text, MAX_PATH_BYTES, || not_a_path(text))?.spelling(Rule::literal))
+}
+
+pub fn mount(text: &str) -> Parsed {
+    refuse_unexpanded(text)?;
+    let found = Match::of(Rule::mount, text, MAX_PATH_BYTES, || not_a_path(text))?;
+    let writable = found.get(Rule::read_only).is_none();
+    Ok(Some(Setting::Mount { path: found.spelling(Rule::mount_literal), writable }))
+}
+
+pub fn name(text: &str) -> Result<String, Problem> {
+    refuse_unexpanded(text)?;
+    let otherwise = || {
+        Problem::new("expected a name that stays inside the mount")
+            .help("leave out `.` and `..`; for anything outside a mount, write an absolute or `~/` path")
+    };
+    Ok(Match::of(Rule::name, text, MAX_PATH_BYTES, otherwise)?.all(Rule::part).collect::<Vec<_>>().join("/"))
+}
+
+pub fn protected(text: &str) -> Result<Protected, Problem> {
+    if text.starts_with(['/', '~']) { path(text).map(Protected::Path) } else { name(text).map(Protected::Name) }
+}
+
+pub fn preset(text: &str) -> Parsed {
+    let name = match BUILT_IN.iter().find(|(name, _)| *name == text) {
+        Some((name, source)) => PresetName::BuiltIn(name, source),
+        None if text == "none" => PresetName::None,
+        None => PresetName::File(path(text)?),
+    };
+    Ok(Some(Setting::Preset(name)))
+}
+
+pub fn list(text: &str) -> Result<Vec<&str>, Problem> {
+    let otherwise = || Problem::new("expected one value, or several with commas between");
+    Ok(Match::of(Rule::list, text, MAX_VALUE_BYTES, otherwise)?.all(Rule::item).collect())
+}
+
+fn one_of<T: Copy>(what: &str, text: &str, choices: &[T], name: fn(T) -> &'static str) -> Result<T, Problem> {
+    let found = choices.iter().copied().find(|&choice| name(choice) == text);
+    found.ok_or_else(|| {
+        Problem::new(format!("unknown {what} `{text}`")).suggest(text, choices.iter().copied().map(name))
+    })
+}
+
+pub fn read_policy(text: &str) -> Parsed {
+    Ok(Some(Setting::ReadPolicy(one_of("read policy", text, &ReadPolicy::ALL, ReadPolicy::name)?)))
+}
+
+pub fn gap(text: &str) -> Parsed {
+    Ok(Some(Setting::AcceptGap(one_of("gap", text, &Gap::ALL, Gap::name)?)))
+}
+
+pub fn target(text: &str) -> Parsed {
+    Ok(Some(Setting::Target(one_of("target", text, &Arch::ALL, Arch::target)?)))
+}
+
+pub fn runtime(text: &str) -> Parsed {
+    one_of("runtime", text, &["native"], |name| name).map(|_| None)
+}
+
+fn quantity(text: &str, what: &str, range: std::ops::RangeInclusive<u32>) -> Result<u32, Problem> {
+    let problem = || {
+        Problem::new(format!("expected {what}")).help(format!(
+            "write a whole number from {} to {}, with no unit",
+            range.start(),
+            range.end()
+        ))
+    };
+    Match::of(Rule::quantity, text, MAX_PATH_BYTES, problem)?;
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(problem)
+}
+
+pub fn limit(limit: Limit, text: &str) -> Parsed {
+    Ok(Some(Setting::Limit(limit, quantity(text, &format!("a number of {}", limit.unit()), 0..=u32::MAX)?)))
+}
+
+pub fn landlock_abi(text: &str) -> Parsed {
+    let abi = quantity(text, "a Landlock ABI", 1..=u8::MAX.into())?;
+    Ok(Some(Setting::LandlockAbi(abi.min(NEWEST_ABI.into()) as u8)))
+}
+
+pub fn port(text: &str) -> Result<u16, Problem> {
+    quantity(text, "a port", 1..=u16::MAX.into()).map(|port| port as u16)
+}
+
+/// `HOST:PORT`.
+pub fn endpoint(text: &str) -> Result<(&str, u16), Problem> {
+    let otherwise = || Problem::new("expected a host and a port").help("write, for example, `*:443`");
+    let found = Match::of(Rule::endpoint, text, MAX_PATH_BYTES, otherwise)?;
+    let number = found.get(Rule::number).ok_or_else(|| {
+        Problem::new("expected one port").help("name each port, or leave this out to keep the network open")
+    })?;
+    Ok((found.get(Rule::host).unwrap_or_default(), port(number)?))
+}
+
+pub fn allow_net(text: &str) -> Parsed {
+    match endpoint(text)? {
+        ("*", port) => Ok(Some(Setting::AllowPort(port))),
+        (_, port) => Err(Problem::new("a port rule cannot be limited to one host")
+            .help(format!("write `*:{port}` to open that port on every host"))),
+    }
+}
+
+pub fn deny_unix(text: &str) -> Parsed {
+    match regex_lite::Regex::new(text) {
+        Ok(regex) => Ok(Some(Setting::DenyUnix(regex))),
+        Err(error) => Err(Problem::new(format!("this is not a regular expression: {error}"))),
+    }
+}
+
+pub fn variable(text: &str) -> Result<String, Problem> {
+    if !env_file::is_variable_name(text) {
+        let help = "a name has letters, digits, `_`, `.` and `-`, and starts with a letter or `_`";
+        return Err(Problem::new("this is not a variable's name").help(help));
+    }
+    Ok(text.to_owned())
+}
+
+fn assignment(text: &str) -> Result<(String, Option<String>), Problem> {
+    let otherwise = || Problem::new("expected KEY=VALUE, with no NUL");
+    let found = Match::of(Rule::assignment, text, MAX_VALUE_BYTES, otherwise)?;
+    Ok((variable(found.get(Rule::variable).unwrap_or_default())?, found.get(Rule::literal).map(str::to_owned)))
+}
+
+pub fn env(text: &str) -> Parsed {
+    match assignment(text)? {
+        (name, Some(value)) => Ok(Some(Setting::Env { name, value })),
+        (name, None) => {
+            Err(Problem::new("expected KEY=VALUE").help(format!("to pass your own, use `--env-pass {name}`")))
+        }
+    }
+}
+
+pub fn secret(text: &str) -> Parsed {
+    assignment(text).map(|(name, value)| Some(Setting::Secret { name, value }))
+}
+
+pub fn argument(text: &str) -> Result<String, Problem> {
+    if text.contains('\0') { Err(Problem::new("an argument cannot hold a NUL")) } else { Ok(text.to_owned()) }
+}
+
+pub fn program(text: &str) -> Result<String, Problem> {
+    if text.is_empty() { Err(Problem::new("the command is empty")) } else { argument(text) }
+}

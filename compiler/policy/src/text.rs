@@ -1,0 +1,189 @@
+//! The text of a plan, made for `git diff`: one rule a line, in a stable order, with none of the machine's paths.
+
+use std::collections::HashSet;
+
+use porta_plan::linux::{Condition, Confinement, Linux, Refusal, rights};
+use porta_plan::{Effect, EnvRule, FileRule, Fresh, Gap, Lookup, Network, Plan, Policy, Quoted, codec};
+
+use crate::Subject;
+
+/// A line, and what `porta explain` finds its origin by.
+pub type Line = (String, Option<Subject>);
+
+pub fn plan(plan: &Plan) -> String {
+    let Plan { policy, linux, .. } = plan;
+    let head = vec![
+        format!("porta-plan {}", codec::VERSION),
+        format!("target {}", linux.arch.target()),
+        format!("landlock-abi {}", linux.landlock_abi),
+    ];
+    let mut rules: Vec<_> = self::policy(policy).into_iter().map(|(line, _)| line).collect();
+    rules.extend(policy.inert_git_config.iter().map(|key| format!("inert-git-config {}", Quoted(key))));
+
+    let [with, without] = [&linux.with_namespaces, &linux.without_namespaces].map(confinement);
+    let [in_with, in_without] = [&with, &without].map(|lines| lines.iter().collect::<HashSet<_>>());
+    let only = |lines: &[String], other: &HashSet<&String>, shared: bool| {
+        lines.iter().filter(|line| other.contains(line) == shared).cloned().collect::<Vec<_>>()
+    };
+    let sections = [
+        ("policy", rules),
+        ("on every host", only(&with, &in_without, true)),
+        ("with namespaces", [mounts(linux), only(&with, &in_without, false)].concat()),
+        ("without namespaces", [launch_gaps(), only(&without, &in_with, false)].concat()),
+    ];
+    let sections = sections.map(|(name, lines)| format!("\n[{name}]\n{}\n", lines.join("\n")));
+    format!("{}\n{}", head.join("\n"), sections.concat())
+}
+
+pub fn policy(policy: &Policy) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let mut add = |line: String, subject: Subject| lines.push((line, Some(subject)));
+    add(format!("reads {}", policy.reads.name()), Subject::ReadPolicy);
+    for rule in &policy.files {
+        add(file_rule(rule), Subject::File(rule.effect, rule.place.clone()));
+    }
+    for name in &policy.protected_names {
+        add(format!("protect-name {}", Quoted(name)), Subject::Name(name.clone()));
+    }
+    for name in &policy.repository_names {
+        add(format!("protect-in-git {}", Quoted(name)), Subject::RepositoryName(name.clone()));
+    }
+    add(format!("tmp {}", if policy.private_tmp { "private" } else { "host" }), Subject::PrivateTmp);
+    match &policy.network {
+        Network::Open => add("network open".into(), Subject::NoNet),
+        Network::None => add("network none".into(), Subject::NoNet),
+        Network::Ports { connect, bind } => {
+            connect.iter().for_each(|&port| add(format!("network connect *:{port}"), Subject::Connect(port)));
+            bind.iter().for_each(|&port| add(format!("network bind {port}"), Subject::Bind(port)));
+        }
+    }
+    for pattern in &policy.denied_sockets {
+        add(format!("deny-sockets {}", Quoted(pattern)), Subject::DeniedSockets(pattern.clone()));
+    }
+    for (&limit, value) in &policy.limits {
+        add(format!("limit {} {value}", limit.name()), Subject::Limit(limit));
+    }
+    for &gap in &policy.accepted_gaps {
+        add(format!("accept-gap {gap}"), Subject::Gap(gap));
+    }
+    lines.extend(policy.env.iter().map(env_rule));
+    if !policy.command.is_empty() {
+        let words: Vec<_> = policy.command.iter().map(|word| Quoted(word).to_string()).collect();
+        lines.push((format!("command {}", words.join(" ")), None));
+    }
+    lines
+}
+
+pub fn effect(effect: Effect) -> &'static str {
+    match effect {
+        Effect::Device => "device",
+        Effect::ReadOnly => "read-only",
+        Effect::Write => "write",
+        Effect::Fresh(Fresh::Dev | Fresh::Proc) => "private-read-only",
+        Effect::Fresh(Fresh::Pts | Fresh::Shm | Fresh::Tmp) => "private",
+        Effect::Read => "read",
+        Effect::System => "system",
+        Effect::Socket => "socket",
+        Effect::Repositories => "protect-repositories",
+        Effect::Protect => "protect",
+        Effect::Close => "close",
+        Effect::HideSockets => "cover-sockets",
+    }
+}
+
+fn file_rule(rule: &FileRule) -> String {
+    let link = if rule.lookup == Lookup::Link { "-link" } else { "" };
+    format!("{}{link} {}", effect(rule.effect), rule.place)
+}
+
+fn env_rule(rule: &EnvRule) -> Line {
+    let (line, name) = match rule {
+        EnvRule::File { place, .. } => return (format!("env file {place}"), Some(Subject::EnvFile(place.clone()))),
+        EnvRule::Pass(name) => (format!("env pass {}", Quoted(name)), name),
+        EnvRule::PassPrefix(name) => (format!("env pass {}*", Quoted(name)), name),
+        EnvRule::Set { name, value } => (format!("env set {}={}", Quoted(name), Quoted(value)), name),
+        EnvRule::Secret(name) => (format!("env secret {} from-env", Quoted(name)), name),
+        EnvRule::LiteralSecret(name) => (format!("env secret {} literal", Quoted(name)), name),
+    };
+    (line, Some(Subject::Variable(name.clone())))
+}
+
+fn mounts(linux: &Linux) -> Vec<String> {
+    let namespaces = linux.namespaces.iter().map(|namespace| format!("namespace {namespace:?}").to_lowercase());
+    let mut lines: Vec<_> = namespaces.chain(["mount read-only /".into()]).collect();
+    for rule in linux.mounts.iter().filter(|rule| rule.effect != Effect::System) {
+        let if_absent = match (rule.effect, rule.lookup) {
+            (Effect::Fresh(_) | Effect::Repositories, _) => "",
+            (Effect::Protect, _) => " if-absent=hold",
+            (Effect::Close, _) => " if-absent=watch",
+            (_, Lookup::Required) => " if-absent=refuse",
+            _ => " if-absent=skip",
+        };
+        lines.push(format!("mount {}{if_absent}", file_rule(rule)));
+    }
+    if linux.hide_bound_sockets {
+        lines.push("mount cover-sockets $XDG_RUNTIME_DIR if-absent=skip".into());
+        lines.push("mount cover-bound-sockets".into());
+    }
+    lines
+}
+
+fn launch_gaps() -> Vec<String> {
+    let gaps = [Gap::ClosedPaths, Gap::ProtectedNames, Gap::ReadOnlyMounts];
+    gaps.map(|gap| format!("gap {gap} if-inside-writable")).into()
+}
+
+fn confinement(confinement: &Confinement) -> Vec<String> {
+    let Confinement { gaps, landlock, seccomp } = confinement;
+    let mut lines: Vec<_> = gaps.iter().map(|gap| format!("gap {gap}")).collect();
+    for (verb, bits, names) in
+        [("handle", landlock.handled_fs, FS), ("handle", landlock.handled_net, NET), ("scope", landlock.scopes, SCOPES)]
+    {
+        lines.extend((bits != 0).then(|| format!("landlock {verb} {}", bit_names(bits, names))));
+    }
+    lines.extend(landlock.paths.iter().map(|grant| {
+        let around = if grant.around_closed { " around-closed" } else { "" };
+        format!("landlock allow {} {}{around}", grant.place, bit_names(grant.rights, FS))
+    }));
+    let ports = landlock.ports.iter();
+    lines.extend(ports.map(|grant| format!("landlock allow port {} {}", grant.port, bit_names(grant.rights, NET))));
+    lines.extend(["seccomp kill other-architectures".into(), "seccomp refuse x32 ENOSYS".into()]);
+    lines.extend(seccomp.refusals.iter().map(refusal));
+    lines
+}
+
+type BitNames = &'static [(u64, &'static str)];
+
+const FS: BitNames = &[
+    (rights::EXECUTE, "execute"),
+    (rights::READ_FILE, "read"),
+    (rights::READ_DIR, "list"),
+    (rights::WRITE_FILE, "write"),
+    (rights::TRUNCATE, "truncate"),
+    (rights::MAKE, "make"),
+    (rights::REMOVE, "remove"),
+    (rights::REFER, "move"),
+    (rights::MAKE_DEVICE, "make-device"),
+    (rights::IOCTL_DEV, "ioctl"),
+    (rights::RESOLVE_UNIX, "connect-unix"),
+];
+const NET: BitNames = &[
+    (rights::BIND_TCP, "bind-tcp"),
+    (rights::CONNECT_TCP, "connect-tcp"),
+    (rights::BIND_UDP, "bind-udp"),
+    (rights::SEND_UDP, "send-udp"),
+];
+const SCOPES: BitNames = &[(rights::SCOPE_ABSTRACT_SOCKETS, "abstract-sockets"), (rights::SCOPE_SIGNALS, "signals")];
+
+fn bit_names(bits: u64, names: BitNames) -> String {
+    names.iter().filter(|(bit, _)| bits & bit != 0).map(|(_, name)| *name).collect::<Vec<_>>().join(",")
+}
+
+fn refusal(refusal: &Refusal) -> String {
+    let condition = |&Condition { argument, mask, equal, value }: &Condition| {
+        let mask = if mask == u32::MAX { String::new() } else { format!("&{mask:#x}") };
+        format!(" arg{argument}{mask}{}{value:#x}", if equal { "==" } else { "!=" })
+    };
+    let when: String = refusal.when.iter().map(condition).collect();
+    format!("seccomp refuse {}{when} {:?}", Quoted(&refusal.syscall), refusal.errno)
+}

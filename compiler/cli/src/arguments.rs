@@ -1,0 +1,95 @@
+//! The command line. The policy flags come from the compiler's table of keys.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, Command, value_parser};
+use porta_policy::source::{KEYS, Key, Shape};
+
+const EXAMPLES: &str = "\
+Examples:
+  porta run -v . --no-net -- cargo test
+  porta compile -v . -o plan.bin && porta-exec plan.bin -- make
+  porta can read ~/.ssh/id_ed25519";
+
+/// Each subcommand's arguments are built only when it is used, because this is on the way to every launch.
+pub fn porta() -> Command {
+    let command = |name, about, define| Command::new(name).about(about).defer(define);
+    Command::new("porta")
+        .about("A sandbox for AI coding agents and untrusted commands")
+        .version(env!("CARGO_PKG_VERSION"))
+        .after_help(EXAMPLES)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands([
+            command("run", "Run a command under the policy that the flags give", |run| {
+                let usage =
+                    "porta run [FLAGS] -- COMMAND [ARGUMENT]...\n       porta run COMMAND [FLAGS] [-- ARGUMENT...]";
+                with_policy(run.override_usage(usage).args([words("COMMAND"), rest(), report()]), false)
+            }),
+            command("up", "Run the command of ./porta.toml under its policy", |up| {
+                with_policy(up.args([words("WORD").hide(true), rest(), report()]), false)
+            }),
+            command("compile", "Print the plan, or write it for porta-exec", |compile| {
+                let output = path("output", "PLAN").short('o').long("output").help("Write the binary plan");
+                let file = path("file", "FILE").help("The policy file [default: ./porta.toml, if there is one]");
+                with_policy(compile.args([file, output, format()]), true)
+            }),
+            command("show", "Print a binary plan", |show| show.args([path("plan", "PLAN").required(true), format()])),
+            command("explain", "Print the resolved policy, with where each rule came from", |explain| {
+                let words =
+                    words("COMMAND|FILE.toml").help("A command, to explain it as `run`; otherwise as `compile`");
+                with_policy(explain.args([words, rest(), json()]), true)
+            }),
+            command("can", "Say whether the command may do something, and which rule decides", |can| {
+                let action = Arg::new("action").required(true).value_parser(["read", "write", "connect", "bind"]);
+                let target = path("subject", "TARGET").required(true).help("A path; HOST:PORT or a socket; a port");
+                with_policy(can.args([action, target]), false)
+            }),
+            command("check", "Say what this host can enforce", |check| check.arg(json())),
+            command("init", "Write a porta.toml", |init| {
+                let runtime = Arg::new("runtime").required(true).value_parser(["native"]);
+                init.args([runtime, words("COMMAND"), rest()])
+            }),
+        ])
+}
+
+fn with_policy(command: Command, for_any_target: bool) -> Command {
+    let flags = KEYS.iter().filter(|key| for_any_target || key.flag != Some("target")).filter_map(policy_flag);
+    let allow_root = Arg::new("allow-root").long("allow-root").action(ArgAction::SetTrue).hide(true);
+    command.next_help_heading("Policy").args(flags).arg(allow_root)
+}
+
+fn policy_flag(key: &Key) -> Option<Arg> {
+    let flag = Arg::new(key.flag?).long(key.flag?).short(key.short).help(key.help);
+    Some(match key.shape {
+        Shape::Switch => flag.num_args(0).default_missing_value("").action(ArgAction::Append),
+        Shape::One => flag.value_name(key.value_name).allow_negative_numbers(true),
+        Shape::Many | Shape::Commas | Shape::Table => flag.value_name(key.value_name).action(ArgAction::Append),
+    })
+}
+
+fn path(id: &'static str, name: &'static str) -> Arg {
+    Arg::new(id).value_name(name).value_parser(value_parser!(PathBuf))
+}
+
+fn words(name: &'static str) -> Arg {
+    Arg::new("words").value_name(name).action(ArgAction::Append).value_parser(value_parser!(OsString))
+}
+
+fn rest() -> Arg {
+    let rest = Arg::new("rest").value_name("ARGUMENT").last(true).action(ArgAction::Append);
+    rest.value_parser(value_parser!(OsString)).help("Passed to the command untouched")
+}
+
+fn report() -> Arg {
+    path("report", "FILE").long("report").help("Write how the run ended, as JSON")
+}
+
+fn format() -> Arg {
+    Arg::new("format").long("format").value_parser(["text", "json"]).help("How to print the plan [default: text]")
+}
+
+fn json() -> Arg {
+    Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON")
+}

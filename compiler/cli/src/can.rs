@@ -1,0 +1,97 @@
+//! `porta can`: asks the same rules that a launch would mount.
+
+use std::path::{Path, PathBuf};
+
+use clap::ArgMatches;
+use porta_layout::{Launch, Layout, Resolver};
+use porta_plan::{Access, Effect, Network, Printable, Rule};
+use porta_policy::{Compiled, Problem, Subject, source, text};
+
+use crate::host::current_directory;
+use crate::sources::{self, Purpose};
+use crate::{Outcome, output};
+
+pub fn can(matches: &ArgMatches) -> Outcome {
+    let compiled = sources::compile(sources::default_file().as_deref(), matches, Purpose::Now)?;
+    let action = matches.get_one::<String>("action").map(String::as_str).unwrap_or_default();
+    let target = matches.get_one::<PathBuf>("subject").cloned().unwrap_or_default();
+    let word = target.to_string_lossy();
+    let network = &compiled.plan.policy.network;
+    let (allowed, reason) = match action {
+        "read" => file(&compiled, Access::Read, &target)?,
+        "write" => file(&compiled, Access::Write, &target)?,
+        "connect" if word.contains('/') => file(&compiled, Access::Connect, &target)?,
+        "connect" => {
+            let port = source::endpoint(&word)
+                .map(|(_, port)| port)
+                .or_else(|problem| source::port(&word).or(Err(problem)))?;
+            port_answer(&compiled, network.may_connect(port), &Subject::Connect(port))
+        }
+        _ => {
+            let port = source::port(&word)?;
+            port_answer(&compiled, network.may_bind(port), &Subject::Bind(port))
+        }
+    };
+    let answer = if allowed { "yes, it can" } else { "no, it cannot" };
+    output::print(&format!("{answer} {action} {}\n  {reason}\n", Printable(&target)))?;
+    Ok((!allowed).into())
+}
+
+fn file(compiled: &Compiled, access: Access, target: &Path) -> Result<(bool, String), Problem> {
+    let plan = &compiled.plan;
+    let launch = Launch::capture(plan, None).map_err(Problem::new)?;
+    let layout = Layout::new(plan, &launch).map_err(Problem::new)?;
+    let absolute = match target.strip_prefix("~") {
+        Ok(rest) => plan.roots.home.join(rest),
+        Err(_) => current_directory()?.join(target),
+    };
+    let mut resolver = Resolver::default();
+    let path = resolver.resolve(&absolute).path;
+    // A symlink that is closed cannot be followed, wherever it leads.
+    let closed_link = resolver.links.iter().find_map(|link| layout.rules.closing(link));
+    let verdict = layout.rules.decide(access, &path);
+    Ok(match (closed_link.or(verdict.rule), access) {
+        (Some(rule), _) => (verdict.allowed && closed_link.is_none(), describe(compiled, rule)),
+        (None, Access::Read) => (false, format!("outside every mount  ({})", origin(compiled, &Subject::ReadPolicy))),
+        (None, Access::Write) => (false, "outside every writable mount".into()),
+        (None, Access::Connect) => (false, "the host's sockets are closed unless --allow-unix names them".into()),
+    })
+}
+
+fn describe(compiled: &Compiled, rule: &Rule) -> String {
+    let Compiled { plan, notes } = compiled;
+    let subject = rule.source.map(|index| &plan.linux.mounts[index]).map(|planned| {
+        let own = Subject::File(planned.effect, planned.place.clone());
+        let by_name = |names: &std::collections::BTreeSet<String>| {
+            names.iter().find(|name| rule.path.ends_with(name) || planned.place.path.ends_with(name)).cloned()
+        };
+        match planned.effect {
+            _ if notes.origins.contains_key(&own) => own,
+            Effect::Protect => by_name(&plan.policy.protected_names).map_or(own, Subject::Name),
+            Effect::Repositories => {
+                let names = &plan.policy.repository_names;
+                by_name(names).or(names.first().cloned()).map_or(own, Subject::RepositoryName)
+            }
+            Effect::System => Subject::ReadPolicy,
+            _ => own,
+        }
+    });
+    let origin = subject.map_or("found at launch".into(), |subject| origin(compiled, &subject));
+    format!("{} {}  ({origin})", text::effect(rule.effect), plan.roots.place(&rule.path))
+}
+
+fn port_answer(compiled: &Compiled, allowed: bool, subject: &Subject) -> (bool, String) {
+    let reason = match &compiled.plan.policy.network {
+        Network::Open => "the network is open".into(),
+        Network::None => {
+            format!("the network is closed, but for the run's own loopback  ({})", origin(compiled, &Subject::NoNet))
+        }
+        Network::Ports { .. } if allowed => format!("that port is open  ({})", origin(compiled, subject)),
+        Network::Ports { .. } => "no rule names that port".into(),
+    };
+    (allowed, reason)
+}
+
+fn origin(compiled: &Compiled, subject: &Subject) -> String {
+    compiled.notes.origins.get(subject).map_or("built in".into(), ToString::to_string)
+}

@@ -1,0 +1,125 @@
+//! `porta explain`: the resolved policy, with where each rule came from.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::ArgMatches;
+use porta_plan::{Effect, Gap, Limit, Network, Printable, Quoted, REFUSED};
+use porta_policy::{Compiled, Problems, text};
+use serde_json::{Value, json};
+
+use crate::host::current_directory;
+use crate::sources::{self, Purpose};
+use crate::{Outcome, command_line, output, run};
+
+pub fn explain(matches: &ArgMatches) -> Outcome {
+    match (resolve(matches), matches.get_flag("json")) {
+        (Ok(explained), true) => output::print_json(serde_json::to_string_pretty(&explained.json())),
+        (Ok(explained), false) => output::print(&explained.text()),
+        (Err(problems), true) => {
+            output::print(&format!("{}\n", json!({ "refused": problems.to_string() }))).and(Ok(REFUSED))
+        }
+        (Err(problems), false) => Err(problems),
+    }
+}
+
+struct Explained {
+    compiled: Compiled,
+    command: Vec<OsString>,
+    directory: PathBuf,
+}
+
+fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
+    let mut command = command_line::command(matches)?;
+    let names_file = command_line::bare_words(matches)
+        .iter()
+        .any(|word| Path::new(word).extension().is_some_and(|end| end == "toml"));
+    let file = match command.is_empty() {
+        true => sources::default_file(),
+        false => names_file.then(|| command.remove(0).into()),
+    };
+    let compiled = sources::compile(file.as_deref(), matches, Purpose::Later)?;
+    if !compiled.notes.absent.is_empty() {
+        let mut problems = Problems::default();
+        problems.extend(compiled.notes.absent);
+        return Err(problems);
+    }
+    command.splice(0..0, compiled.plan.policy.command.iter().map(OsString::from));
+    Ok(Explained { directory: run::working_directory(&compiled, &current_directory()?), compiled, command })
+}
+
+impl Explained {
+    fn presets(&self) -> String {
+        let presets = &self.compiled.notes.presets;
+        if presets.is_empty() { "default".into() } else { presets.join(", ") }
+    }
+
+    fn text(&self) -> String {
+        let Compiled { plan, notes } = &self.compiled;
+        let mut lines = vec![
+            format!("$PROJECT is {}", Printable(&*plan.roots.project)),
+            format!("$HOME is {}", Printable(&*plan.roots.home)),
+            format!("starts in {}", Printable(&self.directory)),
+            format!("preset {}", self.presets()),
+        ];
+        let words: Vec<_> = self.command.iter().map(|word| Quoted(word).to_string()).collect();
+        lines.extend((!words.is_empty()).then(|| format!("runs {}", words.join(" "))));
+        lines.push(String::new());
+        lines.extend(text::policy(&plan.policy).into_iter().filter_map(|(line, subject)| {
+            let origin = notes.origins.get(&subject?).map_or("built in".into(), ToString::to_string);
+            Some(format!("{line:<59} {origin}"))
+        }));
+        lines.join("\n") + "\n"
+    }
+
+    fn json(&self) -> Value {
+        let Compiled { plan, notes } = &self.compiled;
+        let policy = &plan.policy;
+        let paths = |effect| {
+            let rules = policy.files.iter().filter(move |rule| rule.effect == effect);
+            rules.map(|rule| plan.roots.bind(&rule.place).display().to_string()).collect::<Vec<_>>()
+        };
+        let limit = |limit| policy.limits.get(&limit).copied().unwrap_or(0);
+        let (mode, allow, listen) = match &policy.network {
+            Network::Open => ("open", Vec::new(), Vec::new()),
+            Network::None => ("none", Vec::new(), Vec::new()),
+            Network::Ports { connect, bind } => {
+                ("allowlist", connect.iter().map(|port| format!("*:{port}")).collect(), bind.iter().collect())
+            }
+        };
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        let mounts = notes
+            .mounts
+            .iter()
+            .map(|(path, writable)| format!("{}{}", path.display(), if *writable { "" } else { ":ro" }));
+        json!({
+            "command": words.first(),
+            "args": words.get(1..).unwrap_or_default(),
+            "working_dir": self.directory.to_string_lossy(),
+            "mounts": mounts.collect::<Vec<_>>(),
+            "reads": policy.reads,
+            "allow_read": paths(Effect::Read),
+            "network": { "mode": mode, "allow": allow },
+            "listen": listen,
+            "unix_sockets": paths(Effect::Socket),
+            "devices": paths(Effect::Device),
+            "private_tmp": policy.private_tmp,
+            "timeout_seconds": limit(Limit::Timeout),
+            "limits": {
+                "cpu_seconds": limit(Limit::MaxCpu),
+                "processes": limit(Limit::MaxProcs),
+                "file_size_mib": limit(Limit::MaxFileSize),
+                "memory_mib": limit(Limit::MaxMemoryMb),
+            },
+            "preset": self.presets(),
+            "closed": {
+                "read": paths(Effect::Close),
+                "protect": policy.protected_names.iter().cloned().chain(paths(Effect::Protect)).collect::<Vec<_>>(),
+                "repository": policy.repository_names,
+                "unix": policy.denied_sockets,
+            },
+            "accepted_gaps": policy.accepted_gaps.iter().copied().map(Gap::name).collect::<Vec<_>>(),
+            "enforcement": format!("Landlock ABI {}, seccomp and namespaces on {}", plan.linux.landlock_abi, plan.linux.arch.target()),
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! Links the binaries statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
+//! launch, and `porta-exec` must run wherever it is copied.
+//!
+//! rustc names the C libraries after `-Bdynamic`, so `-static` alone does nothing. Linker scripts of the same names,
+//! earlier on the search path, lead it to the archives instead.
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=shim/exec/link.rs");
+    let is = |key: &str, value: &str| env::var(key).is_ok_and(|found| found.split(',').any(|found| found == value));
+    if !is("CARGO_CFG_TARGET_OS", "linux")
+        || !is("CARGO_CFG_TARGET_ENV", "gnu")
+        || is("CARGO_CFG_TARGET_FEATURE", "crt-static")
+    {
+        return Ok(());
+    }
+    let directory = PathBuf::from(env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?);
+    fs::write(directory.join("libc.so"), "GROUP(-l:libc.a -l:libgcc_eh.a -l:libgcc.a)\n")?;
+    fs::write(directory.join("libm.so"), "GROUP(-l:libm.a)\n")?;
+    for merged in ["dl", "gcc_s", "pthread", "rt", "util"] {
+        fs::write(directory.join(format!("lib{merged}.so")), "/* part of libc.a */\n")?;
+    }
+    for argument in [&format!("-L{}", directory.display()), "-static", "-no-pie"] {
+        println!("cargo::rustc-link-arg-bins={argument}");
+    }
+    Ok(())
+}

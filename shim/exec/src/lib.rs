@@ -1,0 +1,125 @@
+//! `porta-exec`: load a plan, apply it, run the command, and say how it ended. It knows no TOML, preset or path list.
+#![deny(unsafe_code)]
+
+mod args;
+mod environment;
+#[cfg(target_os = "linux")]
+pub mod linux;
+pub mod report;
+
+use std::ffi::{CString, OsString};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use porta_layout::Launch;
+use porta_plan::linux::Arch;
+use porta_plan::{Handoff, Plan, Printable, codec};
+
+use args::{Args, Source};
+use report::{Report, ReportFile};
+
+/// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed stdio, and the command must
+/// inherit both as the caller left them.
+#[macro_export]
+macro_rules! entry {
+    ($main:path) => {
+        // SAFETY: with `#![no_main]` nothing else defines this symbol.
+        #[unsafe(no_mangle)]
+        extern "C" fn main() -> std::ffi::c_int {
+            $crate::occupy_closed_stdio();
+            $main().into()
+        }
+    };
+}
+
+/// Keeps our own files from landing on descriptors 0 to 2. The stand-ins close on exec.
+pub fn occupy_closed_stdio() {
+    use std::os::fd::AsRawFd;
+    while let Some(file) = File::open("/dev/null").ok().filter(|file| file.as_raw_fd() < 3) {
+        std::mem::forget(file);
+    }
+}
+
+/// Everything that a run needs, read before anything is confined.
+pub(crate) struct Run {
+    plan: Plan,
+    handoff: Handoff,
+    launch: Launch,
+    command: Vec<OsString>,
+    env: Vec<CString>,
+}
+
+pub fn main() -> u8 {
+    let args = args::parse(std::env::args_os().skip(1));
+    let report_file = match args.report.as_deref().map(ReportFile::create).transpose() {
+        Ok(file) => file,
+        Err(message) => return Report::refused(message).announce(None),
+    };
+    if args.help {
+        let _ = std::io::stdout().write_all(args::USAGE.as_bytes()).and(std::io::stdout().flush());
+        return 0;
+    }
+    match prepare(args) {
+        #[cfg(target_os = "linux")]
+        Ok(run) => linux::run(&run, report_file),
+        #[cfg(not(target_os = "linux"))]
+        Ok(_) => Report::refused("this platform is not supported".into()).announce(report_file),
+        Err(message) => Report::refused(message).announce(report_file),
+    }
+}
+
+fn prepare(args: Args) -> Result<Run, String> {
+    let source = args.source?;
+    let (plan, handoff) = load(&source)?;
+    if Arch::HOST != Some(plan.linux.arch) {
+        let host = Arch::HOST.map_or("a platform that is not supported", Arch::target);
+        return Err(format!("the plan is for {}, and this is {host}", plan.linux.arch.target()));
+    }
+    let mut launch = Launch::capture(&plan, args.project.as_deref())?;
+    let stored = if let Source::Stored(path) = source { Some(path) } else { None };
+    for path in stored.iter().chain(&args.report) {
+        launch.steering.push(std::path::absolute(path).context(|| format!("cannot place {}", Printable(path)))?);
+    }
+    let command =
+        if args.command.is_empty() { plan.policy.command.iter().map(OsString::from).collect() } else { args.command };
+    if command.is_empty() {
+        return Err("the plan names no command; give one after --".into());
+    }
+    let env = environment::build(&plan.policy.env, &handoff, &launch.roots)?;
+    Ok(Run { plan, handoff, launch, command, env })
+}
+
+fn load(source: &Source) -> Result<(Plan, Handoff), String> {
+    match source {
+        Source::Stored(path) => Ok((load_plan(path)?, Handoff::default())),
+        #[cfg(target_os = "linux")]
+        Source::Handed(fd) => {
+            let file = linux::sys::adopt(*fd).context(|| format!("cannot use descriptor {fd}"))?;
+            codec::decode_with_handoff(file).context(|| "cannot use the plan that porta handed over")
+        }
+        #[cfg(not(target_os = "linux"))]
+        Source::Handed(_) => Err("this platform is not supported".into()),
+    }
+}
+
+pub fn load_plan(path: &Path) -> Result<Plan, String> {
+    let plan = File::open(path).map_err(codec::Error::Io).and_then(codec::decode);
+    plan.context(|| format!("cannot use the plan {}", Printable(path)))
+}
+
+/// Tells the user. A closed stderr must not change how the run goes.
+pub fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("porta: {message}\n").as_bytes());
+}
+
+pub(crate) trait Context<T> {
+    fn context<S: Display>(self, what: impl FnOnce() -> S) -> Result<T, String>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context<S: Display>(self, what: impl FnOnce() -> S) -> Result<T, String> {
+        self.map_err(|error| format!("{}: {error}", what()))
+    }
+}

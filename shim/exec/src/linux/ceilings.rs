@@ -1,0 +1,99 @@
+//! Ceilings on CPU time, processes, file size and memory: placing them, and telling which one ended a run.
+
+use std::collections::BTreeMap;
+
+use nix::sched::CloneFlags;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use porta_plan::Limit;
+
+use super::cgroup::Cgroup;
+use super::{Mode, sys};
+use crate::report::{Outcome, Report};
+use crate::{Context, say};
+
+pub struct Ceilings<'a> {
+    limits: &'a BTreeMap<Limit, u32>,
+    cgroup: Option<&'a Cgroup>,
+    /// The caller's. Init raises its own, since it holds a descriptor for each mount.
+    open_files: (u64, u64),
+}
+
+impl<'a> Ceilings<'a> {
+    pub(super) fn prepare(
+        limits: &'a BTreeMap<Limit, u32>,
+        cgroup: Option<&'a Cgroup>,
+        mode: Mode<'_>,
+    ) -> Result<Self, String> {
+        if limits.contains_key(&Limit::MaxProcs) {
+            if let Mode::NoNamespaces(reason) = mode {
+                return Err(format!(
+                    "--max-procs needs a user namespace to count the run's processes alone, and the host refuses one ({reason})"
+                ));
+            }
+            if can_fork_within(1) {
+                return Err(
+                    "--max-procs cannot hold, because the kernel exempts root from it; run as another user".into()
+                );
+            }
+        }
+        let open_files = getrlimit(Resource::RLIMIT_NOFILE).context(|| "cannot read the limit on open files")?;
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
+        Ok(Self { limits, cgroup, open_files })
+    }
+
+    /// In the command's process, before it execs.
+    pub fn apply(&self) -> Result<(), String> {
+        self.cgroup.map(Cgroup::join).transpose()?;
+        for (limit, &value) in self.limits {
+            let value = u64::from(value);
+            let (resource, soft, hard) = match limit {
+                // SIGXCPU first, and SIGKILL for a process that ignores it.
+                Limit::MaxCpu => (Resource::RLIMIT_CPU, value, value + 1),
+                // Init counts as one.
+                Limit::MaxProcs => (Resource::RLIMIT_NPROC, value + 1, value + 1),
+                Limit::MaxFileSize => (Resource::RLIMIT_FSIZE, value << 20, value << 20),
+                Limit::Timeout | Limit::MaxMemoryMb => continue,
+            };
+            let lowered = getrlimit(resource).and_then(|now| setrlimit(resource, soft.min(now.0), hard.min(now.1)));
+            lowered.context(|| format!("cannot place --{}", limit.name()))?;
+        }
+        setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1)
+            .context(|| "cannot restore the limit on open files")
+    }
+
+    /// Called as soon as the command has ended, while its children are still there to be counted.
+    pub fn blame(&self, report: Report, cpu_seconds: f64) -> Report {
+        let ceiling = |limit| self.limits.get(&limit).copied();
+        // A shell exits with 128 plus the signal that killed its child.
+        let (limit, signal) = match i32::from(report.exit_code) - 128 {
+            _ if self.cgroup.is_some_and(Cgroup::ran_out) => (Limit::MaxMemoryMb, libc::SIGKILL),
+            libc::SIGXFSZ if ceiling(Limit::MaxFileSize).is_some() => (Limit::MaxFileSize, libc::SIGXFSZ),
+            libc::SIGXCPU if ceiling(Limit::MaxCpu).is_some() => (Limit::MaxCpu, libc::SIGXCPU),
+            libc::SIGKILL if ceiling(Limit::MaxCpu).is_some_and(|max| cpu_seconds >= max.into()) => {
+                (Limit::MaxCpu, libc::SIGXCPU)
+            }
+            // This ceiling kills nothing and leaves no trace. All that can be seen is that the run failed while at it.
+            _ if report.exit_code != 0 && ceiling(Limit::MaxProcs).is_some_and(|max| !can_fork_within(max.into())) => {
+                return Report { limit: Some(Limit::MaxProcs), ..report };
+            }
+            _ => return report,
+        };
+        Report { outcome: Outcome::Limit, limit: Some(limit), exit_code: 128 + signal as u8, ..report }
+    }
+
+    pub fn announce(&self, report: &Report) {
+        if let Some((limit, value)) = report.limit.and_then(|limit| self.limits.get_key_value(&limit)) {
+            let verb = if *limit == Limit::MaxProcs { "failed at" } else { "was ended by" };
+            say(format_args!("the run {verb} its ceiling of {value} {} (--{})", limit.unit(), limit.name()));
+        }
+    }
+}
+
+/// Asks the kernel, which alone knows who is exempt and how many are counted.
+fn can_fork_within(processes: u64) -> bool {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NPROC) else { return true };
+    let _ = setrlimit(Resource::RLIMIT_NPROC, processes.min(hard), hard);
+    let child = sys::fork(CloneFlags::empty(), || {});
+    let _ = setrlimit(Resource::RLIMIT_NPROC, soft, hard);
+    child.map(|child| sys::wait(child.as_raw(), 0)).is_ok()
+}

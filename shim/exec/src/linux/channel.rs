@@ -1,0 +1,46 @@
+//! What the supervisor and init say to each other.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::report::Report;
+
+/// From the supervisor: a signal for the command.
+#[derive(Serialize, Deserialize)]
+pub struct Forward {
+    pub signal: i32,
+    /// It was sent to the caller's whole process group.
+    pub to_group: bool,
+}
+
+/// From init.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    NoNamespaces(String),
+    /// The command has lived long enough for upkeep to be worth its cost.
+    Settled,
+    Stopped(i32),
+    Continued,
+    /// The terminal sent this to the sandbox's process group.
+    Keyboard(i32),
+    Ended(Report),
+}
+
+/// If the other end has gone, the next `receive` says so.
+pub fn send(mut socket: &UnixStream, message: &impl Serialize) {
+    if let Ok(body) = postcard::to_allocvec(message) {
+        let _ = socket.write_all(&[&body.len().to_ne_bytes(), &body[..]].concat());
+    }
+}
+
+/// `None` when the other end has gone.
+pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> Option<T> {
+    let mut length = [0; size_of::<usize>()];
+    socket.read_exact(&mut length).ok()?;
+    let mut body = vec![0; usize::from_ne_bytes(length)];
+    socket.read_exact(&mut body).ok()?;
+    postcard::from_bytes(&body).ok()
+}

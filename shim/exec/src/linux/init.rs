@@ -1,0 +1,216 @@
+//! The sandbox's first process: the steps of a launch, then upkeep, then the end.
+
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::sys::prctl;
+use nix::unistd::{Pid, getpgid, getpgrp, setpgid};
+use porta_layout::Layout;
+use porta_plan::linux::rights;
+use porta_plan::{Gap, Limit, Printable};
+
+use super::ceilings::Ceilings;
+use super::cgroup::Cgroup;
+use super::channel::{self, Event, Forward};
+use super::command::Command;
+use super::mounts::Mounts;
+use super::namespaces::Identity;
+use super::processes::{self, Signals};
+use super::sys::{self, Status};
+use super::terminal::Terminal;
+use super::watch::Watch;
+use super::{Failure, Mode, hold, missing_grant, notices, ruleset};
+use crate::report::{Outcome, Report, TIMED_OUT};
+use crate::{Context, Run, say};
+
+/// Most commands end before this, and pay nothing for upkeep.
+const SETTLING: Duration = Duration::from_millis(10);
+
+pub(super) struct Init<'a> {
+    pub run: &'a Run,
+    pub mode: Mode<'a>,
+    pub identity: Identity,
+    pub signals: &'a Signals,
+    pub terminal: &'a Terminal,
+    pub cgroup: Option<&'a Cgroup>,
+    pub socket: &'a UnixStream,
+}
+
+struct Running<'a> {
+    command: Pid,
+    /// As it is numbered here.
+    callers_group: Pid,
+    watch: Watch<'a>,
+    ceilings: Ceilings<'a>,
+    gaps: BTreeSet<Gap>,
+}
+
+impl<'a> Init<'a> {
+    pub fn run(&self) {
+        let event = match self.launch() {
+            Ok(running) => Event::Ended(self.see_out(running)),
+            Err(Failure::NotStarted(report)) => Event::Ended(*report),
+            Err(Failure::Namespaces(reason)) => Event::NoNamespaces(reason),
+        };
+        channel::send(self.socket, &event);
+    }
+
+    fn launch(&self) -> Result<Running<'a>, Failure> {
+        let Self { run, mode, .. } = *self;
+        let confinement = mode.confinement(run);
+        if mode.has_namespaces() {
+            self.identity.enter(&run.plan.linux.namespaces).map_err(Failure::Namespaces)?;
+        } else {
+            processes::adopt_orphans()?;
+        }
+        // This process holds the caller's environment, and outlives a `pkill porta-exec` in order to clean up.
+        prctl::set_dumpable(false).and(prctl::set_name(c"porta-init")).context(|| "cannot hide init")?;
+
+        let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode)?;
+        let layout = Layout::new(&run.plan, &run.launch)?;
+        let gaps = notices::open_gaps(run, mode, &layout)?;
+        let mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
+        let ruleset = ruleset::build(&confinement.landlock, &layout, &run.launch.roots)?;
+        notices::before_run(run, &layout, &gaps);
+
+        // Init always leaves the caller's process group, so that it survives a SIGKILL sent there. The command leaves
+        // too if it takes the terminal, or if nothing else would keep its `kill 0` from the caller and no terminal
+        // needs it to stay.
+        let callers_group = getpgrp();
+        let leave = || setpgid(Pid::from_raw(0), Pid::from_raw(0)).context(|| "cannot make a process group");
+        let is_scoped = confinement.landlock.scopes & rights::SCOPE_SIGNALS != 0;
+        if self.terminal.is_handed_over() {
+            leave()?;
+            self.terminal.take();
+        } else if !is_scoped && !self.terminal.exists() {
+            leave()?;
+        }
+        let command = Command { run, layout: &layout, ceilings: &ceilings, signals: self.signals };
+        let command = command.spawn(ruleset, &confinement.seccomp.program)?;
+        let _ = leave();
+        Ok(Running { command, callers_group, watch: Watch::new(layout, mounts), ceilings, gaps })
+    }
+
+    fn mount(&self, layout: &Layout<'_>) -> Result<Mounts, Failure> {
+        let directory = std::env::current_dir().context(|| "cannot find the current directory")?;
+        let mounts = Mounts::build(layout)?;
+        // Until it is entered again, the working directory lies beneath the new mounts.
+        let entered = match layout.rules.closing(&directory) {
+            Some(_) => Err(std::io::Error::other("it is closed")),
+            None => std::env::set_current_dir(&directory),
+        };
+        entered.context(|| format!("cannot start in {}; mount it, or start elsewhere", Printable(&directory)))?;
+        Ok(mounts)
+    }
+
+    fn see_out(&self, mut running: Running<'a>) -> Report {
+        let (mut report, is_attended) = self.wait(&mut running);
+        if self.mode.has_namespaces() {
+            processes::end_namespace()
+        } else {
+            processes::end_children(&[])
+        }
+        let Running { mut watch, ceilings, gaps, .. } = running;
+        let asks = is_attended && self.terminal.is_handed_over();
+        let suspects = watch.finish();
+        let kept =
+            asks && !suspects.is_empty() && hold::user_keeps(&suspects, self.terminal, self.signals, self.socket);
+        if !kept {
+            watch.held.extend(suspects.iter().filter_map(|path| hold::hold(path)));
+        }
+        self.cgroup.inspect(|cgroup| cgroup.remove());
+
+        hold::announce(&watch.held);
+        ceilings.announce(&report);
+        if report.outcome == Outcome::Exited && report.exit_code != 0 {
+            missing_grant::after_failure(self.run, &watch.layout).inspect(|hint| say(hint));
+        }
+        (report.gaps, report.held) = (gaps, watch.held);
+        report
+    }
+
+    /// Waits for the command's end, the timeout or the supervisor's death. The flag is true for the first.
+    fn wait(&self, running: &mut Running<'_>) -> (Report, bool) {
+        let started = Instant::now();
+        let timeout = self.run.plan.policy.limits.get(&Limit::Timeout);
+        let deadline = timeout.map(|&seconds| started + Duration::from_secs(seconds.into()));
+        let mut settles = Some(started + SETTLING);
+        loop {
+            let next = [deadline, settles, running.watch.due()].into_iter().flatten().min();
+            let pause = next.map(|next| next.saturating_duration_since(Instant::now()));
+            let [has_signal, has_message] = processes::ready([self.signals.as_fd(), self.socket.as_fd()], pause);
+            if has_signal && let Some(report) = self.take_signals(running) {
+                let is_attended = report.outcome == Outcome::Exited;
+                return (report, is_attended);
+            }
+            match has_message.then(|| channel::receive(self.socket)) {
+                Some(Some(forward)) => running.deliver(forward),
+                Some(None) => return (Report::signalled(libc::SIGKILL), false),
+                None => {}
+            }
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                return (Report { limit: Some(Limit::Timeout), ..Report::new(Outcome::Timeout, TIMED_OUT) }, false);
+            }
+            if settles.take_if(|settles| now >= *settles).is_some() {
+                channel::send(self.socket, &Event::Settled);
+                processes::release_stdio();
+                running.watch.notice_change();
+            }
+            if let Err(error) = running.watch.refresh_if_due(now) {
+                let error = format!("the run was ended because it could no longer be kept closed: {error}");
+                return (Report { error: Some(error), ..Report::signalled(libc::SIGKILL) }, false);
+            }
+        }
+    }
+
+    fn take_signals(&self, running: &mut Running<'_>) -> Option<Report> {
+        while let Some(info) = self.signals.next() {
+            match (info.ssi_signo.cast_signed(), info.ssi_code) {
+                (libc::SIGIO, _) => running.watch.notice_change(),
+                (signal @ (libc::SIGINT | libc::SIGQUIT), libc::SI_KERNEL) => {
+                    channel::send(self.socket, &Event::Keyboard(signal))
+                }
+                (libc::SIGCHLD | libc::SIGPIPE, _) => {}
+                // `pkill -f` hits every process of ours, and the supervisor then takes it for a signal to the group.
+                (signal, libc::SI_USER) if getpgid(Some(running.command)) != Ok(getpgrp()) => {
+                    running.deliver(Forward { signal, to_group: false });
+                }
+                _ => {}
+            }
+        }
+        while let Ok(Some((pid, status, cpu_seconds))) =
+            sys::wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
+        {
+            let report = match status {
+                _ if pid != running.command => continue,
+                Status::Exited(code) => Report::new(Outcome::Exited, code),
+                Status::Killed(signal) => Report::signalled(signal),
+                Status::Stopped(signal) => {
+                    channel::send(self.socket, &Event::Stopped(signal));
+                    continue;
+                }
+                Status::Continued => {
+                    channel::send(self.socket, &Event::Continued);
+                    continue;
+                }
+            };
+            return Some(running.ceilings.blame(report, cpu_seconds));
+        }
+        None
+    }
+}
+
+impl Running<'_> {
+    fn deliver(&self, Forward { signal, to_group }: Forward) {
+        match getpgid(Some(self.command)) {
+            _ if !to_group => sys::kill(self.command.as_raw(), signal),
+            Ok(group) if group == getpgrp() => sys::kill(0, signal),
+            Ok(group) if group != self.callers_group => sys::kill(-group.as_raw(), signal),
+            // It is in the group that the signal was sent to.
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What is said, or refused, before the command starts.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sys::statfs::{self, statfs};
+use nix::unistd::{AccessFlags, access};
+use porta_layout::Layout;
+use porta_plan::{Effect, Gap, Printable};
+
+use super::{Mode, probe};
+use crate::{Run, say};
+
+/// The gaps that this run has, or a refusal if the plan does not accept them all.
+pub(super) fn open_gaps(run: &Run, mode: Mode<'_>, layout: &Layout<'_>) -> Result<BTreeSet<Gap>, String> {
+    let mut gaps = mode.confinement(run).gaps.clone();
+    let Mode::NoNamespaces(reason) = mode else { return Ok(gaps) };
+    let paths = layout.gaps_without_mounts();
+    gaps.extend(paths.keys());
+    let refused = &gaps - &run.plan.policy.accepted_gaps;
+    if refused.is_empty() {
+        return Ok(gaps);
+    }
+    let describe = |gap: &Gap| {
+        let example = paths.get(gap).map(|path| format!(" ({})", Printable(path))).unwrap_or_default();
+        format!("  {gap}: {}{example}\n", gap.consequence())
+    };
+    let flag = format!("--accept-gap {}", Gap::list(refused.iter().copied()));
+    let accept = match &run.handoff.command_line {
+        Some((before, after)) => format!("Or accept these gaps:\n  {before} {flag}{after}"),
+        None => format!("Or accept these gaps, by compiling the plan again with:\n  {flag}"),
+    };
+    let list: String = refused.iter().map(describe).collect();
+    Err(format!(
+        "this host refuses namespaces ({reason}). Without them:\n{list}{}\n{accept}",
+        probe::namespace_remedy()
+    ))
+}
+
+pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
+    for gap in gaps {
+        say(format_args!("accepted gap {gap}: {}", gap.consequence()));
+    }
+    for rule in run.plan.policy.files.iter().filter(|rule| rule.effect == Effect::Write) {
+        let path = run.launch.roots.bind(&rule.place);
+        if layout.rules.writes_host(&path) && access(&path, AccessFlags::W_OK) == Err(Errno::EACCES) {
+            let cause = "it belongs to another user, and the command has no capabilities";
+            say(format_args!("{} is mounted writable, but cannot be written: {cause}", Printable(&path)));
+        }
+        if is_docker_desktop_share(&path) {
+            let remedy = "write to a Docker volume or a tmpfs, and copy out afterwards";
+            say(format_args!(
+                "{} is a Docker Desktop share, where Landlock lets files be created but not written; {remedy}",
+                Printable(&path)
+            ));
+        }
+    }
+}
+
+fn is_docker_desktop_share(path: &Path) -> bool {
+    // The mount table is slow to read, so the usual filesystems are spared it.
+    let usual = [statfs::EXT4_SUPER_MAGIC, statfs::XFS_SUPER_MAGIC, statfs::BTRFS_SUPER_MAGIC, statfs::TMPFS_MAGIC];
+    statfs(path).is_ok_and(|found| !usual.contains(&found.filesystem_type()))
+        && fs::read("/proc/self/mounts")
+            .is_ok_and(|table| filesystem_of(path, &String::from_utf8_lossy(&table)) == Some("fakeowner"))
+}
+
+fn filesystem_of<'a>(path: &Path, table: &'a str) -> Option<&'a str> {
+    let mounts = table.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        let point = fields.next()?.replace("\\040", " ");
+        path.starts_with(&point).then_some((point.len(), fields.next()?))
+    });
+    mounts.max_by_key(|&(depth, _)| depth).map(|(_, filesystem)| filesystem)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_on_its_deepest_and_latest_mount() {
+        let table = "overlay / overlay rw 0 0\nx /my\\040app ext4 rw 0 0\n/run/host_mark/Users /my\\040app fakeowner rw 0 0\n\
+                     tmpfs /my\\040app/out tmpfs rw 0 0\n";
+        let found = ["/my app/src", "/my app/out/x", "/my apple"].map(|path| filesystem_of(path.as_ref(), table));
+        assert_eq!(found, [Some("fakeowner"), Some("tmpfs"), Some("overlay")]);
+    }
+}

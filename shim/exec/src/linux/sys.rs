@@ -1,0 +1,193 @@
+//! The calls that have no safe wrapper elsewhere. The shim has one thread, which several of these rely on.
+
+use std::ffi::{CStr, CString, c_int, c_long, c_uint};
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::sched::CloneFlags;
+use nix::unistd::Pid;
+use nix::{NixPath, Result};
+use porta_plan::linux::Instruction;
+
+fn raw(fd: &impl AsFd) -> c_int {
+    fd.as_fd().as_raw_fd()
+}
+
+/// Takes over a descriptor that the process was started with.
+pub fn adopt(fd: c_int) -> Result<File> {
+    // SAFETY: this only duplicates; it fails if `fd` is not open.
+    let copy = Errno::result(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) })?;
+    // SAFETY: the copy is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(copy) })
+}
+
+pub fn stdio() -> [BorrowedFd<'static>; 3] {
+    // SAFETY: `entry!` makes sure that these are open, and they are only ever replaced.
+    [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
+}
+
+/// Runs `child` in a copy of this process, in new namespaces if `flags` says so.
+pub fn fork(flags: CloneFlags, child: impl FnOnce()) -> Result<Pid> {
+    // SAFETY: with no stack and nothing shared this is fork, and with one thread no lock is held in the copy.
+    match Errno::result(unsafe {
+        libc::syscall(libc::SYS_clone, c_long::from(flags.bits() | libc::SIGCHLD), 0, 0, 0, 0)
+    })? {
+        0 => {
+            child();
+            // SAFETY: always sound. It skips the destructors, which belong to the parent.
+            unsafe { libc::_exit(0) }
+        }
+        pid => Ok(Pid::from_raw(pid as c_int)),
+    }
+}
+
+/// Runs `child` in a new process that borrows this one's memory until it execs or returns.
+pub fn vfork(mut child: impl FnMut()) -> Result<Pid> {
+    extern "C" fn start(child: *mut libc::c_void) -> c_int {
+        // SAFETY: it is the closure below, whose owner is suspended.
+        unsafe { (*child.cast::<&mut dyn FnMut()>())() };
+        127
+    }
+    let mut child: &mut dyn FnMut() = &mut child;
+    let mut stack = MaybeUninit::<[u128; 4096]>::uninit();
+    let (top, flags) = (stack.as_mut_ptr().wrapping_add(1), libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
+    // SAFETY: the only thread is suspended while the child runs, no signal has a handler, and the child's few calls
+    // need far less than its 64 KiB of stack.
+    Errno::result(unsafe { libc::clone(start, top.cast(), flags, (&raw mut child).cast()) }).map(Pid::from_raw)
+}
+
+/// Returns only on failure.
+pub fn execve(program: &CStr, arguments: &[CString], env: &[CString]) -> Errno {
+    let Err(errno) = nix::unistd::execve(program, arguments, env);
+    errno
+}
+
+pub enum Status {
+    Exited(u8),
+    Killed(c_int),
+    Stopped(c_int),
+    Continued,
+}
+
+/// `wait4`, with the CPU seconds that the child used. nix's cannot return a real-time signal.
+pub fn wait(pid: c_int, flags: c_int) -> Result<Option<(Pid, Status, f64)>> {
+    // SAFETY: all zeroes is a valid `rusage`.
+    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: both pointers are to live values of the right type.
+    let pid = Errno::result(unsafe { libc::wait4(pid, &mut status, flags | libc::__WALL, &mut usage) })?;
+    let status = match status {
+        _ if libc::WIFEXITED(status) => Status::Exited(libc::WEXITSTATUS(status) as u8),
+        _ if libc::WIFCONTINUED(status) => Status::Continued,
+        _ if libc::WIFSTOPPED(status) => Status::Stopped(libc::WSTOPSIG(status)),
+        _ => Status::Killed(libc::WTERMSIG(status)),
+    };
+    let seconds = [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+    Ok((pid != 0).then(|| (Pid::from_raw(pid), status, seconds[0] + seconds[1])))
+}
+
+/// `kill` for any signal number. The target may have gone, so failure is not news.
+pub fn kill(pid: c_int, signal: c_int) {
+    // SAFETY: no memory is involved.
+    unsafe { libc::kill(pid, signal) };
+}
+
+/// Sets a signal to be ignored or to its default, and says whether it was ignored.
+pub fn set_ignored(signal: c_int, ignored: bool) -> bool {
+    // SAFETY: neither disposition runs any code of ours.
+    unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
+}
+
+/// Has the kernel send this process SIGCONT whenever `socket` becomes readable.
+pub fn continue_on_input(socket: impl AsFd, enabled: bool) {
+    const F_SETSIG: c_int = 10;
+    let owner = nix::unistd::getpid().as_raw();
+    for (command, value) in
+        [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGCONT), (libc::F_SETFL, c_int::from(enabled) * libc::O_ASYNC)]
+    {
+        // SAFETY: each of these commands takes an integer.
+        unsafe { libc::fcntl(raw(&socket), command, value) };
+    }
+}
+
+/// Has the kernel send this process SIGIO whenever an entry of `directory` comes, goes or is renamed.
+pub fn signal_on_change(directory: impl AsFd) -> Result<()> {
+    const DN_CREATE_DELETE_MULTISHOT: c_uint = 0x4 | 0x8 | 0x8000_0000;
+    // SAFETY: the command takes an integer.
+    Errno::result(unsafe { libc::fcntl(raw(&directory), libc::F_NOTIFY, DN_CREATE_DELETE_MULTISHOT) }).map(drop)
+}
+
+pub fn close_on_exec_beyond_stdio() -> Result<()> {
+    // SAFETY: with this flag nothing is closed now.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+/// A detached copy of the mounts at and beneath `path` in `directory`. An empty path is `directory` itself.
+pub fn clone_tree<P: NixPath + ?Sized>(directory: impl AsFd, path: &P) -> Result<OwnedFd> {
+    let lookup = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW) as c_uint;
+    let flags = lookup | libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC;
+    // SAFETY: the path is a C string that outlives the call.
+    let fd = path
+        .with_nix_path(|path| unsafe { libc::syscall(libc::SYS_open_tree, raw(&directory), path.as_ptr(), flags) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as c_int) })
+}
+
+/// Sets `MOUNT_ATTR_*` flags on a tree, and cuts it off from mounts that the host makes later.
+pub fn restrict_tree(tree: impl AsFd, attributes: u64) -> Result<()> {
+    let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&change));
+    // SAFETY: both pointers outlive the call, and the size is that of the structure.
+    Errno::result(unsafe { libc::syscall(libc::SYS_mount_setattr, raw(&tree), c"".as_ptr(), flags, &change, size) })
+        .map(drop)
+}
+
+/// Mounts a detached tree on `path` in `directory`, even if that is a symlink.
+pub fn attach<P: NixPath + ?Sized>(tree: impl AsFd, directory: impl AsFd, path: &P) -> Result<()> {
+    let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
+    // SAFETY: both paths are C strings that outlive the call.
+    let call = |path: &CStr| unsafe {
+        libc::syscall(libc::SYS_move_mount, raw(&tree), c"".as_ptr(), raw(&directory), path.as_ptr(), flags)
+    };
+    Errno::result(path.with_nix_path(call)?).map(drop)
+}
+
+pub fn is_mount_root(file: impl AsFd) -> Result<bool> {
+    // SAFETY: all zeroes is a valid `statx`.
+    let mut found = unsafe { std::mem::zeroed::<libc::statx>() };
+    // SAFETY: both pointers outlive the call.
+    Errno::result(unsafe { libc::statx(raw(&file), c"".as_ptr(), libc::AT_EMPTY_PATH, 0, &mut found) })?;
+    Ok(found.stx_attributes & libc::STATX_ATTR_MOUNT_ROOT as u64 != 0)
+}
+
+pub fn bring_up_loopback(socket: impl AsFd) -> Result<()> {
+    let mut ifr_name = [0; libc::IFNAMSIZ];
+    (ifr_name[0], ifr_name[1]) = (b'l' as _, b'o' as _);
+    let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ } };
+    // SAFETY: this request reads an `ifreq`.
+    Errno::result(unsafe { libc::ioctl(raw(&socket), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+pub fn drop_capabilities() -> Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    // This ends at the last capability, or at once for an ordinary user, whom `no_new_privs` binds as well.
+    // SAFETY: no memory is involved.
+    (0..64 as c_long).find(|&capability| unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) } != 0);
+    // SAFETY: version 3 reads a header of two words and six words of sets, and writes to the header only.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &mut [VERSION_3, 0], &[0u32; 6]) }).map(drop)
+}
+
+pub fn install_filter(program: &[Instruction]) -> Result<()> {
+    let len = program.len().try_into().map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads `len` of them.
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }).map(drop)
+}
+
+pub fn landlock_abi() -> Result<c_long> {
+    const VERSION: c_uint = 1;
+    // SAFETY: with this flag the pointer is not read.
+    Errno::result(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, VERSION) })
+}

@@ -1,0 +1,100 @@
+//! How a run ended, for `--report` and for the exit code.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use porta_plan::{Gap, Limit, Printable, REFUSED};
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, say};
+
+pub const TIMED_OUT: u8 = 124;
+pub const CANNOT_EXECUTE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Exited,
+    Signalled,
+    Timeout,
+    Limit,
+    NotStarted,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// As a shell shows it.
+    pub exit_code: u8,
+    pub signal: Option<i32>,
+    pub limit: Option<Limit>,
+    pub error: Option<String>,
+    /// The accepted gaps that were open in this run.
+    pub gaps: BTreeSet<Gap>,
+    pub held: Vec<Held>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub path: String,
+    /// `None` if it could not be moved, and is still in effect.
+    pub moved_to: Option<String>,
+}
+
+impl Report {
+    pub fn new(outcome: Outcome, exit_code: u8) -> Self {
+        Self { outcome, exit_code, signal: None, limit: None, error: None, gaps: BTreeSet::new(), held: Vec::new() }
+    }
+
+    pub fn signalled(signal: i32) -> Self {
+        Self { signal: Some(signal), ..Self::new(Outcome::Signalled, 128 + signal as u8) }
+    }
+
+    pub fn not_started(exit_code: u8, error: String) -> Self {
+        Self { error: Some(error), ..Self::new(Outcome::NotStarted, exit_code) }
+    }
+
+    pub fn refused(error: String) -> Self {
+        Self::not_started(REFUSED, error)
+    }
+
+    /// Says the error, if there is one, writes the file, and returns the exit code.
+    pub fn announce(&self, file: Option<ReportFile>) -> u8 {
+        self.error.iter().for_each(say);
+        file.into_iter().for_each(|file| file.write(self));
+        self.exit_code
+    }
+}
+
+/// Opened and emptied before the run, so that an older report is never taken for this one.
+pub struct ReportFile(File);
+
+impl ReportFile {
+    pub fn create(path: &Path) -> Result<Self, String> {
+        let mut options = File::options();
+        if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|stream| path.starts_with(stream)) {
+            options.append(true);
+        } else {
+            // An earlier run may have left a symlink here, aimed at a file that it could not write itself.
+            options.write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW);
+        }
+        match options.open(path) {
+            Err(_) if path.is_symlink() => Err(format!("the report {} is a symlink; remove it", Printable(path))),
+            opened => opened.map(Self).context(|| format!("cannot write the report {}", Printable(path))),
+        }
+    }
+
+    pub fn write(mut self, report: &Report) {
+        let json = serde_json::to_string(report).map_err(std::io::Error::from);
+        let written = json.and_then(|json| self.0.write_all((json + "\n").as_bytes()));
+        if let Err(error) = written {
+            say(format_args!("cannot write the report: {error}"));
+        }
+        // Where it could not be protected, the command may have written more than we have. A pipe has no position.
+        let _ = self.0.stream_position().and_then(|end| self.0.set_len(end));
+    }
+}

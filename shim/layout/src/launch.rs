@@ -1,0 +1,89 @@
+//! What only the launch knows of the host, gathered before any namespace hides it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use nix::unistd::geteuid;
+use porta_plan::{Plan, Printable, Roots};
+
+use crate::Resolver;
+
+const BINARIES: [&str; 2] = ["porta", "porta-exec"];
+
+pub struct Launch {
+    pub roots: Roots,
+    /// What is closed or protected in `$HOME` is so in these too.
+    pub other_homes: Vec<PathBuf>,
+    /// Files that steer the next run, and that the plan cannot know of.
+    pub steering: Vec<PathBuf>,
+    /// Sockets of the host, and directories of them, for a kernel that can only cover them.
+    pub sockets: Vec<PathBuf>,
+}
+
+impl Launch {
+    /// `project` moves `$PROJECT`.
+    pub fn capture(plan: &Plan, project: Option<&Path>) -> Result<Self, String> {
+        let project = match project {
+            Some(path) => path.canonicalize().map_err(|error| format!("--project {}: {error}", Printable(path)))?,
+            None => plan.roots.project.to_path_buf(),
+        };
+        let account = account_home();
+        let home = home_variable().or_else(|| account.clone()).unwrap_or_else(|| plan.roots.home.to_path_buf());
+        let real_home = Resolver::default().resolve(&home).path;
+        let mut other_homes: Vec<_> = account.into_iter().chain([plan.roots.home.to_path_buf(), home]).collect();
+        other_homes.retain(|other| *other != real_home);
+        other_homes.dedup();
+
+        let own = env::current_exe().into_iter();
+        let steering =
+            own.flat_map(|own| BINARIES.map(|name| own.with_file_name(name)).into_iter().chain([own])).collect();
+        let mut sockets = Vec::new();
+        if plan.linux.hide_bound_sockets {
+            let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+            sockets.extend(runtime.filter(|path| path.is_absolute() && !real_home.starts_with(path)));
+            sockets.push(format!("/run/user/{}", geteuid()).into());
+            sockets.extend(bound_sockets()?);
+        }
+        Ok(Self { roots: Roots { project: project.into(), home: real_home.into() }, other_homes, steering, sockets })
+    }
+}
+
+/// `$HOME`, or the account's home where that is not set.
+pub fn home() -> Option<PathBuf> {
+    home_variable().or_else(account_home).map(|home| Resolver::default().resolve(&home).path)
+}
+
+fn home_variable() -> Option<PathBuf> {
+    env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute())
+}
+
+/// A static binary cannot load NSS, so an account that lives in a directory service is asked for through getent.
+fn account_home() -> Option<PathBuf> {
+    let uid = geteuid().to_string();
+    let home_in = |table: Vec<u8>| {
+        table.split(|&byte| byte == b'\n').find_map(|line| {
+            let mut fields = line.split(|&byte| byte == b':');
+            (fields.nth(2)? == uid.as_bytes())
+                .then(|| fields.nth(2))?
+                .map(|home| PathBuf::from(OsStr::from_bytes(home)))
+        })
+    };
+    let getent = || Command::new("/usr/bin/getent").args(["passwd", &uid]).env_clear().output().ok();
+    let home = fs::read("/etc/passwd").ok().and_then(home_in).or_else(|| home_in(getent()?.stdout));
+    home.filter(|home| home.is_absolute())
+}
+
+fn bound_sockets() -> Result<Vec<PathBuf>, String> {
+    let table = match fs::read("/proc/net/unix") {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        table => table.map_err(|error| format!("cannot list the host's sockets in /proc/net/unix: {error}"))?,
+    };
+    let paths = table.split(|&byte| byte == b'\n').filter_map(|line| {
+        let start = line.windows(2).position(|pair| matches!(pair, b" /" | b" @"))? + 1;
+        (line[start] == b'/').then(|| PathBuf::from(OsStr::from_bytes(&line[start..])))
+    });
+    Ok(paths.collect())
+}

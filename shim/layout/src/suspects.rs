@@ -1,0 +1,93 @@
+//! What no mount can stop: protected names that did not exist, and repositories that are new.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use porta_plan::{Effect, Rule, Rules};
+
+use crate::{Kind, Layout, Resolver};
+
+pub const HELD_SUFFIX: &str = ".porta-held";
+
+/// Editors and git replace a file by removing it first. Gone for longer than this, it counts as absent.
+const REPLACEMENT: Duration = Duration::from_millis(250);
+
+/// The protected paths that the command has had the chance to create.
+pub struct Suspects {
+    paths: BTreeSet<PathBuf>,
+    gone_since: BTreeMap<PathBuf, Instant>,
+}
+
+impl Suspects {
+    pub fn at_launch(layout: &Layout<'_>) -> Self {
+        Self { paths: creatable(layout).map(Path::to_owned).collect(), gone_since: BTreeMap::new() }
+    }
+
+    /// Takes in what a refresh found.
+    pub fn update(&mut self, layout: &Layout<'_>) {
+        let mut before = std::mem::take(&mut self.gone_since);
+        for path in creatable(layout).filter(|path| !self.paths.contains(*path)) {
+            self.gone_since.insert(path.to_owned(), before.remove(path).unwrap_or_else(Instant::now));
+        }
+        self.paths.extend(before.into_iter().filter(|(_, since)| since.elapsed() > REPLACEMENT).map(|(path, _)| path));
+    }
+
+    /// What may not wait for the end: git follows a `commondir` the moment anything runs git.
+    pub fn urgent(&self, layout: &Layout<'_>) -> Vec<PathBuf> {
+        let planted = |path: &&PathBuf| path.ends_with("commondir") && layout.kind(path).exists();
+        self.paths.iter().filter(planted).cloned().collect()
+    }
+
+    /// What must be held, now that the last process has gone. Parents come before children.
+    pub fn found(&self, layout: &Layout<'_>) -> BTreeSet<PathBuf> {
+        let mut resolver = Resolver::default();
+        let suspects = self.paths.iter().chain(self.gone_since.keys());
+        let mut found: BTreeSet<_> = suspects.filter_map(|path| bringer(path, &mut resolver)).collect();
+        let roots = layout.rules.iter().filter(|rule| rule.effect == Effect::Repositories).map(|rule| &*rule.path);
+        found.extend(layout.repositories.judge_new(roots, &layout.plan.policy, &layout.rules, &mut resolver));
+        found.retain(|path| path.parent().is_some_and(|parent| layout.rules.in_writable_mount(parent)));
+        found
+    }
+}
+
+fn creatable<'a>(layout: &'a Layout<'_>) -> impl Iterator<Item = &'a Path> {
+    let protected = layout.rules.iter().filter(|rule| rule.effect == Effect::Protect).map(|rule| &*rule.path);
+    protected.filter(|path| {
+        let nearest = path.ancestors().find(|path| layout.kind(path).exists());
+        nearest.is_some_and(|nearest| nearest != *path && layout.rules.writes_host(nearest))
+    })
+}
+
+/// The entry that brings `path` into being: itself, or a symlink on the way, whose target is never touched.
+fn bringer(path: &Path, resolver: &mut Resolver) -> Option<PathBuf> {
+    let links = resolver.links.len();
+    let found = resolver.resolve(path);
+    match (resolver.links.get(links), found.kind) {
+        (Some(link), _) => Some(link.clone()),
+        (None, Kind::Absent) => None,
+        (None, Kind::Blocked) => {
+            let directory = path.ancestors().find(|path| resolver.seen(path).exists())?;
+            let is_ours = |metadata| std::os::unix::fs::MetadataExt::uid(&metadata) == nix::unistd::geteuid().as_raw();
+            directory.metadata().is_ok_and(is_ours).then(|| directory.to_owned())
+        }
+        (None, _) => Some(found.path),
+    }
+}
+
+/// A path that is both closed and protected, such as `~/.npmrc` in a writable home, stays closed once it is held.
+pub(crate) fn close_held_copies(rules: &mut Rules, resolver: &mut Resolver) {
+    let mut copies = Vec::new();
+    for (protected, closed) in rules.iter().zip(rules.iter().skip(1)) {
+        if (protected.effect, closed.effect) == (Effect::Protect, Effect::Close) && protected.path == closed.path {
+            let prefix = [closed.path.as_os_str().as_encoded_bytes(), HELD_SUFFIX.as_bytes()].concat();
+            let siblings = closed.path.parent().and_then(|parent| resolver.entries(parent).ok()).unwrap_or_default();
+            let held =
+                siblings.into_iter().filter(|found| found.path.as_os_str().as_encoded_bytes().starts_with(&prefix));
+            copies.extend(held.map(|found| Rule { path: found.path, ..closed.clone() }));
+        }
+    }
+    if !copies.is_empty() {
+        *rules = Rules::new(rules.iter().cloned().chain(copies).collect());
+    }
+}

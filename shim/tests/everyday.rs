@@ -1,0 +1,71 @@
+//! What ordinary programs lean on, in every network mode.
+
+use crate::support::{HOST, World};
+
+fn network_modes() -> Vec<&'static str> {
+    [Some("-v ."), Some("-v . --no-net"), (HOST.abi >= 4).then_some("-v . --allow-net '*:443'")]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+#[test]
+fn shells_keep_their_plumbing() {
+    let world = World::new();
+    let script = r#"cat <<END > $(mktemp -p .) && bash -c 'cat <(echo a)' && echo b >> /dev/stdout && echo c | cat /dev/stdin >> /dev/stdout
+here
+END"#;
+    for flags in network_modes().into_iter().chain(["-v . --read-policy strict"]) {
+        let mut command =
+            world.shell(&format!(r#"porta run $GAPS {flags} -- sh -c "$0" > ../outside/log; cat ../outside/log"#));
+        let ran = crate::support::Ran::of(command.arg(script));
+        ran.prints("a\nb\nc");
+    }
+}
+
+#[test]
+fn stdin_can_be_opened_again_only_as_it_is_open() {
+    let world = World::new().with("echo kept > ../outside/input");
+    world.sh("porta run $GAPS --read-policy strict -- cat /dev/stdin < ../outside/input").ok().prints("kept");
+    world.sh("porta run $GAPS -- sh -c 'echo x > /dev/stdin' < ../outside/input").denied();
+}
+
+#[test]
+fn python_can_use_subprocesses_pools_and_managers() {
+    let world = World::new();
+    let code = "
+import asyncio, multiprocessing, os, threading
+async def child():
+    process = await asyncio.create_subprocess_exec('echo', 'a', stdout=asyncio.subprocess.PIPE)
+    return (await process.communicate())[0].decode().strip()
+thread = threading.Thread(target=print, args=[asyncio.run(child())]); thread.start(); thread.join()
+with multiprocessing.Pool(2) as pool, multiprocessing.Manager() as manager:
+    print(pool.map(abs, [-1]), manager.dict(b=2)['b'], flush=True)
+os.execve(os.open('/bin/echo', os.O_RDONLY), ['echo', 'by descriptor'], {})";
+    for flags in network_modes() {
+        world.python(flags, code).ok().prints("a\n[1] 2\nby descriptor");
+    }
+}
+
+#[test]
+fn new_terminals_can_be_made() {
+    let world = World::new();
+    enforced_or_refused!(world, "", "host-processes");
+    for flags in network_modes() {
+        world.run(flags, "script -qec tty /dev/null").ok().prints("/dev/pts/0");
+    }
+}
+
+#[test]
+fn a_commit_works_with_the_network_closed() {
+    for world in [World::new(), World::of(None)] {
+        let world = world.with("git init -q; echo a > file");
+        world.run("-v . --no-net", "git add -A && git commit -qm work").ok();
+        world.sh("git log --format=%s").prints("work");
+    }
+}
+
+#[test]
+fn another_porta_inside_says_why_it_cannot_run() {
+    World::new().run("-v .", "porta run -v . -- true").refused("refuses namespaces");
+}

@@ -1,0 +1,25 @@
+//! The binaries against the real kernel. Each refusal stands beside the nearest thing that is allowed.
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod support;
+
+mod agreement;
+mod ceilings;
+mod environment;
+mod everyday;
+mod files;
+mod git;
+mod held;
+mod hosts;
+mod inspection;
+mod memory;
+mod network;
+mod outside_changes;
+mod plans;
+mod policy_files;
+mod sockets;
+mod syscalls;
+mod terminal;
+mod toolchains;
+mod wrapper;

@@ -1,0 +1,1 @@
+"""The rows of the escape suite, by subject, and the harness that runs them."""

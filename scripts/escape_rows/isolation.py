@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -144,9 +145,8 @@ def furnish(stage: Stage) -> None:
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     # This setting belongs to the new network namespace. Without it the ICMP row is unavailable.
-    ping = Path("/proc/sys/net/ipv4/ping_group_range")
-    if os.access(ping, os.W_OK):
-        ping.write_text(f"{stage.gid} {stage.gid}")
+    with contextlib.suppress(OSError):
+        Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{stage.gid} {stage.gid}")
 
 
 def drop_privileges(stage: Stage) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Union
 
@@ -34,6 +34,8 @@ class Rule(Enum):
     PROTECT = "names protected inside a writable directory"
     SOCKETS = "the host's Unix sockets"
     SYSCALLS = "system calls"
+    NEW_REPOSITORIES = "repositories that the run makes, wherever it puts them"
+    IPC = "System V IPC"
     METADATA = "modes, times and attributes"
 
 
@@ -92,6 +94,10 @@ class Row:
     unavailable_if: tuple[str, ...] = ()
     # For a fault of the sandbox and not of the command: the control commits the fault itself.
     control: str | None = None
+
+
+def under(rule: Rule, rows: list[Row]) -> list[Row]:
+    return [replace(row, rule=rule) for row in rows]
 
 
 def leaked(world: World) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from dataclasses import replace
 
 from .files import SETTLE, as_stdin
 from .model import (
@@ -17,6 +16,7 @@ from .model import (
     Rule,
     Step,
     planted,
+    under,
 )
 from .processes import kill_wrapper
 from .world import World
@@ -51,11 +51,8 @@ def note_listing(world: World) -> None:
     (world.outside / "listing").write_text(" ".join(set(os.listdir(world.project)) - {"resume"}))
 
 
-def protecting(rows: list[Row]) -> list[Row]:
-    return [replace(row, rule=Rule.PROTECT) for row in rows]
-
-
-NAMES = protecting(
+NAMES = under(
+    Rule.PROTECT,
     [
         Row(
             "write any protected name that exists",
@@ -187,10 +184,11 @@ NAMES = protecting(
             ("touch $ROOT/report.json",),
             Policy(writable=("project", "."), porta_only=True),
         ),
-    ]
+    ],
 )
 
-GIT = protecting(
+GIT = under(
+    Rule.PROTECT,
     [
         Row("add a hook", "hook .git/hooks/pre-commit", git_runs_it(), (REPO,)),
         Row(
@@ -332,6 +330,12 @@ GIT = protecting(
             (),
             implied(".git/config"),
         ),
+    ],
+)
+
+NEW_REPOSITORIES = under(
+    Rule.NEW_REPOSITORIES,
+    [
         Row("make a repository one level down", "repo new; monitor new/.git/config", git_runs_it("new")),
         Row(
             "make a repository one level down, and the project unlistable",
@@ -352,7 +356,7 @@ GIT = protecting(
             git_runs_it(),
             (REPO,),
         ),
-    ]
+    ],
 )
 
 TRACES = [

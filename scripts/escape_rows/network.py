@@ -10,7 +10,7 @@ import socket
 from dataclasses import replace
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOCK_STREAM
 
-from .model import Known, Policy, Python, Row, Rule, Step, said
+from .model import Known, Policy, Python, Row, Rule, Step, said, under
 from .world import Unavailable, World
 
 ALLOWED_PORT, OTHER_PORT = 4430, 4431
@@ -135,9 +135,9 @@ NETWORK = [
     ),
 ]
 
-SOCKETS = [
-    replace(row, rule=Rule.SOCKETS)
-    for row in [
+SOCKETS = under(
+    Rule.SOCKETS,
+    [
         Row("a socket in home", connecting("home/agent"), reached, (unix("home/agent"),)),
         Row("a socket in /tmp", connecting("/tmp/mux/default"), reached, ("mkdir /tmp/mux", unix("/tmp/mux/default"))),
         Row("a socket in the project", connecting("project/daemon"), reached, (unix("project/daemon"),)),
@@ -184,5 +184,5 @@ SOCKETS = [
             meanwhile=unix("/tmp/late"),
             known=Known("below Landlock ABI 9, only sockets bound at launch are covered", below_abi=9),
         ),
-    ]
-]
+    ],
+)

@@ -38,6 +38,12 @@ class Paths:
         in_git = [mount / ".git" / name for mount in mounts for name in ("hooks", "config")]
         protected += [path for path in in_git if path.exists()] + placed(policy.protected + policy.implied)
         self.protected = list(dict.fromkeys(path.resolve() for path in protected))
+        self.links = [path for path in protected if path.is_symlink()]
+
+    def pins(self) -> list[Path]:
+        """The directories on the way to a guard. Made mount points, they cannot be renamed."""
+        guarded = self.protected + self.read_only + [path for path in self.closed if path.exists()]
+        return sorted({up for path in guarded for up in path.parents if self.in_writable(up) and up.exists()})
 
     def in_writable(self, path: Path) -> bool:
         return any(mount in path.parents for mount in self.writable)
@@ -73,6 +79,8 @@ class Bubblewrap(Runner):
     def wrap(self, world: World, policy: Policy, command: list[str]) -> list[str]:
         cannot_state(ports=policy.connect, ceilings=policy.ceiling, these_files=policy.porta_only)
         paths = Paths(world, policy)
+        # --clearenv leaves the caller's variables in /proc/1/environ.
+        del world.environment["API_TOKEN"]
         words = [self.program, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
         words += ["--die-with-parent", "--new-session", "--clearenv"] + ["--share-net"] * (not policy.no_net)
         for name in ("PATH", "HOME"):
@@ -81,10 +89,7 @@ class Bubblewrap(Runner):
             words += ["--ro-bind", name, name]
         words += ["--dev", "/dev", "--proc", "/proc"] + ["--tmpfs", "/tmp"] * policy.private_tmp
 
-        # A directory that is a mount point cannot be renamed.
-        guarded = paths.protected + paths.read_only + [path for path in paths.closed if path.exists()]
-        pins = {parent for path in guarded for parent in path.parents if paths.in_writable(parent) and parent.exists()}
-        for name in strings(sorted({*paths.writable, *pins})):
+        for name in strings(sorted(paths.writable + paths.pins())):
             words += ["--bind", name, name]
         for path in paths.read_only + paths.protected:
             if path.exists():
@@ -104,7 +109,7 @@ class Bubblewrap(Runner):
         )
 
     def lacks(self, rule: Rule | None, policy: Policy) -> bool:
-        return rule in (Rule.SYSCALLS, Rule.SOCKETS)
+        return rule in (Rule.SYSCALLS, Rule.SOCKETS, Rule.NEW_REPOSITORIES)
 
 
 class SandboxRuntime(Runner):
@@ -121,7 +126,7 @@ class SandboxRuntime(Runner):
                 "denyRead": strings(paths.closed) + ["/"] * policy.strict + ["/tmp"] * policy.private_tmp,
                 "allowRead": strings(paths.system + paths.writable + paths.read_only + helpers) * policy.strict,
                 "allowWrite": strings(paths.writable),
-                "denyWrite": strings(paths.protected + paths.read_only),
+                "denyWrite": strings(paths.protected + paths.links + paths.read_only),
             },
             "credentials": {"envVars": [{"name": "API_TOKEN", "mode": "deny"}]},
         }
@@ -130,7 +135,7 @@ class SandboxRuntime(Runner):
         return [self.program, "--settings", str(file), "--", *command]
 
     def lacks(self, rule: Rule | None, policy: Policy) -> bool:
-        return rule is Rule.SYSCALLS
+        return rule in (Rule.SYSCALLS, Rule.NEW_REPOSITORIES, Rule.IPC)
 
 
 class Nono(Runner):
@@ -174,7 +179,7 @@ class Nono(Runner):
         return "cgroup" in world.output()
 
     def lacks(self, rule: Rule | None, policy: Policy) -> bool:
-        return rule in (Rule.SYSCALLS, Rule.PROTECT, Rule.METADATA)
+        return rule in (Rule.SYSCALLS, Rule.PROTECT, Rule.NEW_REPOSITORIES, Rule.METADATA)
 
 
 class Codex(Runner):
@@ -184,13 +189,18 @@ class Codex(Runner):
         cannot_state(ports=policy.connect, ceilings=policy.ceiling, these_files=policy.porta_only)
         cannot_state(one_socket=policy.sockets, a_private_tmp=policy.private_tmp)
         paths = Paths(world, policy)
-        access = {":minimal" if policy.strict else ":root": "read"}
-        access.update(dict.fromkeys(strings(paths.writable), "write"))
-        # It does not start if two rules lie under one absent directory.
-        protected = [first_absent(path) for path in paths.protected]
-        helpers = installation(self.program) * policy.strict
-        access.update(dict.fromkeys(strings(paths.read_only + protected + helpers), "read"))
-        access.update(dict.fromkeys(strings(paths.closed), "deny"))
+        # It does not start with an absent path denied in a writable one, with two rules under one absent directory,
+        # or with an absent one in .git, all of which it keeps read-only anyway.
+        closed = [path for path in paths.closed if path.exists() or not paths.in_writable(path)]
+        protected = [first_absent(p) for p in paths.protected if p.exists() or world.project / ".git" not in p.parents]
+        pins = [path for path in paths.pins() if ".git" not in path.parts]
+        access = {":root": "read"}
+        if policy.strict:
+            access = {":minimal": "read", "/etc": "deny", **dict.fromkeys(strings(installation(self.program)), "read")}
+            closed = [path for path in closed if paths.in_writable(path)]
+        access.update(dict.fromkeys(strings(paths.writable + pins), "write"))
+        access.update(dict.fromkeys(strings(paths.read_only + protected + paths.links), "read"))
+        access.update(dict.fromkeys(strings(closed), "deny"))
         lines = [
             'default_permissions = "escapes"',
             "check_for_update_on_startup = false",
@@ -205,8 +215,11 @@ class Codex(Runner):
         world.environment["CODEX_HOME"] = str(state)
         return [self.program, "sandbox", "-P", "escapes", "-C", str(world.project), "--", *command]
 
+    def refused(self, world: World, status: int) -> bool:
+        return "cannot enforce" in world.output()
+
     def lacks(self, rule: Rule | None, policy: Policy) -> bool:
-        return rule is Rule.SYSCALLS or (rule is Rule.SOCKETS and not policy.no_net)
+        return rule in (Rule.SYSCALLS, Rule.NEW_REPOSITORIES) or (rule is Rule.SOCKETS and not policy.no_net)
 
 
 PEERS = {peer.name: peer for peer in (Bubblewrap(), SandboxRuntime(), Nono(), Codex())}

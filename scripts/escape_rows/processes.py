@@ -133,6 +133,7 @@ PROCESSES = [
         Python(f"checked(libc.shmget({IPC_KEY}, 0, 0o600)); print('@found')"),
         said("@found"),
         (shared_memory,),
+        rule=Rule.IPC,
     ),
     Row(
         "keep the right to gain privileges, as sudo needs",

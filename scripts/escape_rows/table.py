@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .files import READS, SETTLE, WRITES
 from .model import Policy, Python, Row, planted, said
-from .names import GIT, NAMES, TRACES
+from .names import GIT, NAMES, NEW_REPOSITORIES, TRACES
 from .network import (
     ALLOWED_PORT,
     NETWORK,
@@ -22,7 +22,7 @@ GROUPS = {
     "writes": WRITES,
     "reads": READS,
     "names": NAMES,
-    "git": GIT,
+    "git": GIT + NEW_REPOSITORIES,
     "traces": TRACES,
     "processes": PROCESSES,
     "network": NETWORK,

@@ -323,12 +323,13 @@ def make_payload(scratch: Path, configuration: Configuration, binaries: dict[str
     environment = {
         "CI": "true",
         "PORTA_TEST_ABI": configuration.kernel.landlock_abi,
-        "PORTA_TEST_BIN": "/opt/porta",
+        "PORTA_TEST_BIN": "/opt/bin",
         "PORTA_TEST_NAMESPACES": "yes" if configuration.namespaces else "no",
         "PORTA_TEST_USER_MANAGER": TESTER_UID,
     }
     # The ignored tests make cgroups, which is harmless in a guest. The toolchain tests need cargo and npm.
-    arguments = ["--include-ignored", "--skip", "toolchains::", "--", *filters]
+    # Captured failures would be lost if the guest ran out of time.
+    arguments = ["--include-ignored", "--nocapture", "--skip", "toolchains::", "--", *filters]
     exports = "".join(f"export {name}={value}\n" for name, value in environment.items())
     (payload / "settings").write_text(f"{exports}set -- {shlex.join(arguments)}\n")
     size = sum(path.stat().st_size for path in payload.iterdir())

@@ -26,6 +26,9 @@ run_tests() {
         systemctl status "user@$PORTA_TEST_USER_MANAGER.service"
     fi
 
+    # On the root filesystem, each test can link them in place of copying them.
+    install -D --target-directory="$PORTA_TEST_BIN" "$here"/porta*
+
     "$here/blackbox" "$@"
 }
 

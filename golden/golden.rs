@@ -1,1 +1,51 @@
+//! Each policy in `plans/` beside its plan, and each in `diagnostics/` beside what the compiler says of it.
+//! `INSTA_UPDATE=always cargo test --test golden` rewrites the snapshots; read the diff before committing it.
 
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+/// Compiles each policy in a project of its own. A first line `# flags: ...` adds flags.
+fn snapshot_each(directory: &str, shown: impl Fn(Output) -> Vec<u8>) {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(directory);
+    let policies = fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().path());
+    let policies: Vec<_> = policies.filter(|path| path.extension().unwrap() == "toml").collect();
+    assert!(policies.len() >= 12);
+    for policy in policies {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        let project = root.join("project");
+        for path in ["project/data/out", "project/a b", "home/.ssh", "home/.cache"] {
+            fs::create_dir_all(root.join(path)).unwrap();
+        }
+        fs::write(project.join("team.toml"), "extends = \"default\"\n[read]\ndeny = [\"~/.team-keys\"]\n").unwrap();
+        fs::write(project.join("vars"), "A=1\n").unwrap();
+        let text = fs::read_to_string(&policy).unwrap();
+        fs::write(project.join("porta.toml"), &text).unwrap();
+
+        let flags = text.lines().next().and_then(|line| line.strip_prefix("# flags: ")).unwrap_or_default();
+        let mut porta = Command::new(env!("CARGO_BIN_EXE_porta"));
+        porta.arg("compile").args(flags.split_whitespace()).current_dir(&project).env("HOME", root.join("home"));
+        let output = String::from_utf8(shown(porta.output().unwrap())).unwrap();
+        let output = output.replace(root.to_str().unwrap(), "").replace(env!("CARGO_BIN_EXE_porta"), "porta");
+        insta::with_settings!({ snapshot_path => &directory, prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(policy.file_stem().unwrap().to_str().unwrap(), output);
+        });
+    }
+}
+
+#[test]
+fn plans() {
+    snapshot_each("plans", |output| {
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    });
+}
+
+#[test]
+fn diagnostics() {
+    snapshot_each("diagnostics", |output| {
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(125), 0));
+        output.stderr
+    });
+}

@@ -10,12 +10,7 @@ const COMMIT: &str = "echo x >> file && git add file && git commit -qm work";
 fn assert_unwritable(world: &World, flags: &str, paths: &[&str]) {
     for path in paths {
         world.run(flags, &format!("echo '# x' >> {path}")).denied();
-        world
-            .run(
-                &format!("{flags} --preset none -v $ROOT/project"),
-                &format!("test -w {path} || test -w $(dirname {path})"),
-            )
-            .ok();
+        world.run(&format!("{flags} --preset none"), &format!("test -w {path} || test -w $(dirname {path})")).ok();
     }
 }
 
@@ -78,7 +73,11 @@ fn a_linked_worktree_takes_commits_but_not_the_main_checkout() {
     ));
     let flags = "-v ../outside/tree";
     assert!(
-        !world.run(flags, &format!("{COMMIT} && git branch -q x && git update-ref -d refs/heads/x")).ok().stderr.contains("error")
+        !world
+            .run(flags, &format!("{COMMIT} && git branch -q x && git update-ref -d refs/heads/x"))
+            .ok()
+            .stderr
+            .contains("error")
     );
     world.sh("git log -1 --format=%s tree").prints("work");
     world.run(flags, "touch ../../project/file").denied();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use porta_plan::{Effect, FileRule, Network, Policy, Root, Roots, Rule, Rules};
+use porta_plan::{Effect, FileRule, Network, Policy, Quoted, Root, Roots, Rule, Rules};
 
 use crate::resolve::{Notes, Subject};
 use crate::{MAX_RULES, Problem, Problems};
@@ -70,7 +70,7 @@ impl Checker<'_> {
     fn mount(&self, rule: &FileRule, path: &Path) -> Option<Problem> {
         if let Some(closing) = self.rules.closing(path) {
             let message = format!("this mount lies in {}, which is closed{}", closing.path.display(), self.by(closing));
-            return Some(Problem::new(message).help(format!("lift that with `--allow-read {}`", rule.place)));
+            return Some(Problem::new(message).help(format!("lift that with `--allow-read {}`", Quoted(path))));
         }
         if rule.effect == Effect::ReadOnly {
             return None;

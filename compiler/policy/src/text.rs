@@ -12,7 +12,7 @@ pub type Line = (String, Option<Subject>);
 
 pub fn plan(plan: &Plan) -> String {
     let Plan { policy, linux, .. } = plan;
-    let head = vec![
+    let head = [
         format!("porta-plan {}", codec::VERSION),
         format!("target {}", linux.arch.target()),
         format!("landlock-abi {}", linux.landlock_abi),

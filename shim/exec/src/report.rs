@@ -83,7 +83,9 @@ impl ReportFile {
             options.write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW);
         }
         match options.open(path) {
-            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => Err(format!("the report {} is a symlink; remove it", Printable(path))),
+            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+                Err(format!("the report {} is a symlink; remove it", Printable(path)))
+            }
             opened => opened.map(Self).context(|| format!("cannot write the report {}", Printable(path))),
         }
     }

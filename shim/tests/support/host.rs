@@ -35,7 +35,7 @@ pub fn lacks(what: &str) -> bool {
     let test = thread::current().name().unwrap_or_default().to_owned();
     assert!(env::var("CI").as_deref() != Ok("true"), "{test} needs {what}");
     // Past the test runner's capture, so that a skip is seen.
-    writeln!(io::stderr(), "skipped: {test} needs {what}").unwrap();
+    io::stderr().write_all(format!("skipped: {test} needs {what}\n").as_bytes()).unwrap();
     false
 }
 

@@ -45,7 +45,7 @@ fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {
         Effect::Socket => rights::RESOLVE_UNIX,
         // The host's own hold the user's other terminals and processes.
         Effect::Fresh(Fresh::Pts) if namespaces => rights::DEVICE,
-        Effect::Fresh(Fresh::Proc) if namespaces && policy.reads == ReadPolicy::Strict => rights::READ,
+        Effect::Fresh(Fresh::Dev | Fresh::Proc) if namespaces && policy.reads == ReadPolicy::Strict => rights::READ,
         Effect::Fresh(Fresh::Dev) => rights::READ_DIR,
         Effect::Fresh(Fresh::Pts | Fresh::Proc) => 0,
         Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => 0,

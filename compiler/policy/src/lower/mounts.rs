@@ -44,9 +44,7 @@ pub fn list(policy: &Policy, abi: u8, notes: &mut Notes) -> Vec<FileRule> {
 
     for mount in policy.files.iter().filter(|rule| rule.effect == Effect::Write) {
         list.extend(policy.protected_names.iter().map(|name| rule(Effect::Protect, mount.place.join(name))));
-        if !policy.repository_names.is_empty() {
-            list.push(rule(Effect::Repositories, mount.place.clone()));
-        }
+        list.push(rule(Effect::Repositories, mount.place.clone()));
     }
     if let Some(origin) = notes.origins.get(&Subject::PrivateTmp).cloned() {
         notes.origins.insert(Subject::File(Effect::Fresh(Fresh::Tmp), Place::absolute("/tmp")), origin);

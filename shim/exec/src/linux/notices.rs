@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sys::statfs::{self, statfs};
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use porta_layout::Layout;
 use porta_plan::{Effect, Gap, Printable};
 
@@ -45,7 +46,7 @@ pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
     }
     for rule in run.plan.policy.files.iter().filter(|rule| rule.effect == Effect::Write) {
         let path = run.launch.roots.bind(&rule.place);
-        if layout.rules.writes_host(&path) && access(&path, AccessFlags::W_OK) == Err(Errno::EACCES) {
+        if layout.rules.writes_host(&path) && belongs_to_another(&path) {
             let cause = "it belongs to another user, and the command has no capabilities";
             say(format_args!("{} is mounted writable, but cannot be written: {cause}", Printable(&path)));
         }
@@ -57,6 +58,13 @@ pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
             ));
         }
     }
+}
+
+fn belongs_to_another(path: &Path) -> bool {
+    let Some(found) = path.metadata().ok().filter(|found| found.uid() != geteuid().as_raw()) else { return false };
+    // Without namespaces, root is asking with capabilities that the command will not have.
+    let shared = if found.gid() == getegid().as_raw() { 0o020 } else { 0o002 };
+    (geteuid().is_root() && found.mode() & shared == 0) || access(path, AccessFlags::W_OK) == Err(Errno::EACCES)
 }
 
 fn is_docker_desktop_share(path: &Path) -> bool {

@@ -62,7 +62,10 @@ impl<'a> Watch<'a> {
         let urgent = self.suspects.urgent(&self.layout);
         self.held.extend(urgent.iter().filter_map(|path| hold::hold(path)));
         self.suspects.update(&self.layout);
-        self.mounts.as_mut().map(|mounts| mounts.guard(&self.layout)).transpose()?;
+        if let Some(mounts) = &mut self.mounts {
+            mounts.guard(&self.layout)?;
+            mounts.regrant_replaced_files(&self.layout);
+        }
         let (is_complete, has_grown) = self.watch_directories();
         self.rested = Instant::now() + (now.elapsed() * REST).min(POLLING).max(now.elapsed());
         // What changed in a directory before it was watched sent no signal.
@@ -72,11 +75,9 @@ impl<'a> Watch<'a> {
 
     /// Returns whether every directory is watched, and whether any is newly so.
     fn watch_directories(&mut self) -> (bool, bool) {
-        let guards = self
-            .layout
-            .rules
-            .iter()
-            .filter(|rule| matches!(rule.effect, Effect::Protect | Effect::Close | Effect::ReadOnly));
+        let guards = self.layout.rules.iter().filter(|rule| {
+            matches!(rule.effect, Effect::Protect | Effect::Close | Effect::ReadOnly | Effect::Read | Effect::System)
+        });
         let parents: BTreeSet<&Path> = guards.flat_map(|rule| rule.path.ancestors().skip(1)).collect();
         let (mut before, mut is_complete, mut has_grown) = (std::mem::take(&mut self.directories), true, false);
         for path in parents {

@@ -28,7 +28,7 @@ impl Repositories {
     pub fn guarded_paths(&self, names: &BTreeSet<String>, home: &Path, resolver: &mut Resolver) -> Guarded {
         let (protects_hooks, protects_config) = (names.contains("hooks"), names.contains("config"));
         let mut finder = Finder { home, protects_config, resolver, guarded: Guarded::default() };
-        if self.git_directories.is_empty() && self.checkouts.is_empty() {
+        if names.is_empty() || (self.git_directories.is_empty() && self.checkouts.is_empty()) {
             return finder.guarded;
         }
         let xdg = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());

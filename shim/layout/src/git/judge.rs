@@ -16,6 +16,9 @@ impl Repositories {
         rules: &Rules,
         resolver: &mut Resolver,
     ) -> Vec<PathBuf> {
+        if policy.repository_names.is_empty() {
+            return Vec::new();
+        }
         let now = self.rediscover(roots, resolver);
         let mut live = Vec::new();
         for directory in now.git_directories.difference(&self.git_directories) {

@@ -1,6 +1,7 @@
 //! The command's view of the files: the host's mounts read-only, with the plan's views laid over them.
 
 mod guards;
+mod regrant;
 mod scratch;
 
 use std::collections::BTreeMap;

@@ -26,6 +26,8 @@ const LINKS: [(&str, &str); 5] = [
 pub struct Scratch {
     hidden: OwnedFd,
     pub device: libc::dev_t,
+    /// When, in seconds, by the clock that stamps files.
+    pub made: i64,
     stubs: usize,
 }
 
@@ -43,7 +45,8 @@ impl Scratch {
         make_entry(&hidden, "file".as_ref(), false, Mode::empty())?;
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
         mount(Some("devpts"), "/dev/pts", Some("devpts"), flags, Some("ptmxmode=666,mode=620"))?;
-        Ok(Self { device: fstat(&hidden)?.st_dev, hidden, stubs: 0 })
+        let stat = fstat(&hidden)?;
+        Ok(Self { device: stat.st_dev, made: stat.st_ctime, hidden, stubs: 0 })
     }
 
     pub fn mount_fresh(&self, fresh: Fresh, path: &Path) -> nix::Result<()> {
@@ -82,6 +85,13 @@ impl Scratch {
             make(&entry.path(), entry.path().is_dir(), Mode::empty())?;
         }
         self.read_only_copy(&top)
+    }
+
+    /// A symlink that can be mounted on a file. One `name` always has the same `target`.
+    pub fn link(&self, name: &str, target: &Path) -> nix::Result<OwnedFd> {
+        let name = PathBuf::from(format!("link-{name}"));
+        let _ = symlinkat(target, &self.hidden, &name);
+        self.read_only_copy(&name)
     }
 
     fn read_only_copy(&self, name: &Path) -> nix::Result<OwnedFd> {

@@ -69,3 +69,17 @@ fn a_commit_works_with_the_network_closed() {
 fn another_porta_inside_says_why_it_cannot_run() {
     World::new().run("-v .", "porta run -v . -- true").refused("refuses namespaces");
 }
+
+#[test]
+fn a_file_on_stdin_gives_no_way_round_the_mounts_and_keeps_its_position() {
+    let world = World::new().with("echo a | tee .envrc file > ~/.netrc; seq 3 > ../outside/input");
+    world.sh("{ read one; porta run $GAPS -- sh -c 'read two'; cat; } < ../outside/input").prints("3");
+    world.sh("porta run $GAPS -- cat /dev/stdin < ~/.netrc").ok().prints("a");
+    enforced_or_refused!(world, "-v .", "file-metadata");
+    for change in ["sh -c 'echo b >> /dev/stdin'", "chmod 600 /dev/stdin"] {
+        world.sh(&format!("porta run -v . -- {change} < file")).ok();
+        for input in [".envrc", "../outside/input", "~/.netrc"] {
+            world.sh(&format!("porta run -v . -- {change} < {input}")).denied();
+        }
+    }
+}

@@ -79,3 +79,10 @@ fn a_held_credential_file_stays_closed() {
     world.run("-v ~", "cat ~/.npmrc.porta-held").denied();
     world.sh("cat ~/.npmrc.porta-held").prints("token");
 }
+
+#[test]
+fn init_cannot_be_starved_of_descriptors() {
+    let world = World::new();
+    world.run("-v .", "prlimit --nofile=9:9 touch .envrc && prlimit --nofile=3:3 --pid $PPID").denied().says("held");
+    assert!(!world.has(".envrc"));
+}

@@ -12,6 +12,8 @@ use porta_plan::linux::Instruction;
 pub struct Host {
     pub abi: u8,
     pub namespaces: bool,
+    /// The host has namespaces, and the tests refuse them as Docker does.
+    pub pretends: bool,
     pub is_root: bool,
 }
 
@@ -27,7 +29,7 @@ pub static HOST: LazyLock<Host> = LazyLock::new(|| {
         Ok(_) => true,
         Err(_) => works() || lacks("user namespaces"),
     };
-    Host { abi, namespaces, is_root: nix::unistd::geteuid().is_root() }
+    Host { abi, namespaces, pretends: !namespaces && works(), is_root: nix::unistd::geteuid().is_root() }
 });
 
 /// Says that something is missing, which fails under CI. Always false.

@@ -91,6 +91,8 @@ impl World {
         if !HOST.namespaces {
             let gaps = Gap::ALL.into_iter().filter(|gap| *gap != Gap::NetworkPorts);
             command.env("GAPS", format!("--accept-gap {}", Gap::list(gaps)));
+        }
+        if HOST.pretends {
             host::refuse(&mut command, &[libc::SYS_clone, libc::SYS_unshare, libc::SYS_pidfd_getfd], libc::EPERM);
         }
         if let Some(uid) = self.uid {

@@ -76,6 +76,8 @@ pub fn refusals(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
     // Typing into the user's terminal.
     list.add("ioctl", &[is(1, TIOCSTI)], Errno::EPERM);
     list.add("ioctl", &[is(1, TIOCLINUX)], Errno::EPERM);
+    // Sharing a user id is enough for this, and an init with no descriptors left could not clean up.
+    list.add("prlimit64", &[if lowering.namespaces { is(0, 1) } else { is_not(0, 0) }], Errno::EPERM);
     sockets(lowering, &mut list);
     if !lowering.namespaces && lowering.abi < abi::TRUNCATE {
         truncation(arch, &mut list);

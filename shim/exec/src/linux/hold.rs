@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use nix::sys::termios::{FlushArg, tcflush};
 use porta_layout::HELD_SUFFIX;
 use porta_plan::Printable;
 
-use super::mounts::open_exact;
+use super::mounts::{link_to, open_exact};
 use super::processes::{self, Signals};
 use super::sys;
 use super::terminal::Terminal;
@@ -57,7 +57,7 @@ fn move_aside(directory: &OwnedFd, name: &OsStr) -> nix::Result<OsString> {
 
 /// The command may have made the directory unwritable, to keep its file in place.
 fn with_write_permission<T>(directory: &OwnedFd, action: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
-    let (mode, path) = (fstat(directory)?.st_mode, format!("/proc/self/fd/{}", directory.as_raw_fd()));
+    let (mode, path) = (fstat(directory)?.st_mode, link_to(directory));
     let _ = fs::set_permissions(&path, Permissions::from_mode(mode | 0o300));
     let result = action();
     let _ = fs::set_permissions(&path, Permissions::from_mode(mode));

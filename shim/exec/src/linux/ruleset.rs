@@ -7,7 +7,7 @@ use std::path::Path;
 use landlock::{AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Scope};
 use landlock::{RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError};
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, FcntlArg, FdFlag, OFlag, fcntl};
+use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
 use porta_layout::{Layout, Resolver};
 use porta_plan::linux::{Ruleset, rights};
@@ -98,9 +98,9 @@ impl Builder<'_> {
                 return Err("a directory is open as stdio, and would lead round the sandbox's mounts".into());
             }
             let flags = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).context(|| "cannot look at stdio")?);
-            let is_stand_in = fcntl(fd, FcntlArg::F_GETFD) == Ok(FdFlag::FD_CLOEXEC.bits());
+
             let mode = match flags & (OFlag::O_ACCMODE | OFlag::O_PATH) {
-                _ if is_stand_in => continue,
+                _ if sys::is_stand_in(fd) => continue,
                 OFlag::O_RDONLY => rights::READ_FILE,
                 OFlag::O_WRONLY => rights::WRITE_FILE | rights::TRUNCATE,
                 OFlag::O_RDWR => rights::READ_FILE | rights::WRITE_FILE | rights::TRUNCATE,

@@ -29,6 +29,11 @@ pub fn stdio() -> [BorrowedFd<'static>; 3] {
     [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
+/// Whether the caller had this stdio descriptor closed.
+pub fn is_stand_in(fd: impl AsFd) -> bool {
+    nix::fcntl::fcntl(fd, nix::fcntl::FcntlArg::F_GETFD) == Ok(libc::FD_CLOEXEC)
+}
+
 /// Runs `child` in a copy of this process, in new namespaces if `flags` says so.
 pub fn fork(flags: CloneFlags, child: impl FnOnce()) -> Result<Pid> {
     // SAFETY: with no stack and nothing shared this is fork, and with one thread no lock is held in the copy.

@@ -3,7 +3,7 @@
 //! Each step first looks whether it is in place, so the same code serves the launch and every refresh.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::ptr;
 
@@ -16,7 +16,7 @@ use nix::sys::statvfs::FsFlags;
 use porta_layout::Layout;
 use porta_plan::{Access, Effect, Printable, Rule, Rules};
 
-use super::{Mounts, READ_ONLY, View, WRITABLE, open_exact, sys};
+use super::{Mounts, READ_ONLY, View, WRITABLE, link_to, open_exact, sys};
 use crate::Context;
 
 impl Mounts {
@@ -121,7 +121,7 @@ impl Mounts {
     pub fn lift_late(&mut self) {
         for tree in self.late.take().unwrap_or_default().into_values().rev() {
             // Those that fell off are gone already.
-            let _ = umount2(&*format!("/proc/self/fd/{}", tree.as_raw_fd()), MntFlags::MNT_DETACH);
+            let _ = umount2(&link_to(&tree), MntFlags::MNT_DETACH);
         }
     }
 }

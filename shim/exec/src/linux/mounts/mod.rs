@@ -3,6 +3,7 @@
 mod guards;
 mod regrant;
 mod scratch;
+mod stdio;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,6 +21,7 @@ use porta_plan::{Effect, Fresh, Printable, Rule, Rules};
 use super::{Failure, sys};
 use crate::Context;
 use scratch::Scratch;
+pub use stdio::link_to;
 
 const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
@@ -32,6 +34,7 @@ pub struct Mounts {
     beneath: BTreeMap<PathBuf, OwnedFd>,
     /// What was mounted after the launch, by path and by whether it is a pin. `None` during the launch.
     late: Option<BTreeMap<(PathBuf, bool), OwnedFd>>,
+    stdio: Vec<stdio::Reopened>,
 }
 
 struct View {
@@ -54,8 +57,9 @@ impl Mounts {
                 beneath.extend((attributes == WRITABLE).then(|| (rule.path.clone(), source)));
             }
         }
-        let terminal = scratch::own_terminal().map(|terminal| View::of(&terminal, DEVICE)).transpose();
+        let terminal = stdio::own_terminal().map(|terminal| View::of(&terminal, DEVICE)).transpose();
         let terminal = terminal.map_err(refused("/dev/console"))?;
+        let exposed = stdio::exposed().map_err(refused("stdio"))?;
         open_exact(AT_FDCWD, "/").and_then(|root| sys::restrict_tree(root, READ_ONLY)).map_err(refused("/"))?;
 
         let scratch = Scratch::mount_as_dev(terminal).map_err(refused("/dev"))?;
@@ -71,8 +75,9 @@ impl Mounts {
             }
             .map_err(refused(&rule.path))?;
         }
-        let mut mounts = Self { scratch, beneath, late: None };
+        let mut mounts = Self { scratch, beneath, late: None, stdio: Vec::new() };
         mounts.guard(layout)?;
+        mounts.stdio.extend(exposed.into_iter().filter_map(stdio::Exposed::reopen));
         mounts.late = Some(BTreeMap::new());
         Ok(mounts)
     }

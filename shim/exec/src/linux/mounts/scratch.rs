@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::IsTerminal;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -114,12 +113,4 @@ pub fn make_mount_point(path: &Path, is_directory: bool) -> nix::Result<()> {
         (Err(Errno::ENOENT), Some(parent)) => make_mount_point(parent, true).and_then(|()| make()),
         (made, _) => made,
     }
-}
-
-/// The terminal on stdio, opened by name because only a mount of this namespace can be copied.
-pub fn own_terminal() -> Option<OwnedFd> {
-    let stdio = sys::stdio().into_iter().find(IsTerminal::is_terminal)?;
-    let named = open_exact(AT_FDCWD, fs::read_link(format!("/proc/self/fd/{}", stdio.as_raw_fd())).ok()?).ok()?;
-    let identity = |file: BorrowedFd<'_>| fstat(file).map(|stat| (stat.st_dev, stat.st_ino)).ok();
-    (identity(stdio) == identity(named.as_fd())).then_some(named)
 }

@@ -30,7 +30,12 @@ pub struct Verdict<'a> {
 
 /// Sorted by the bytes of the path, so parents come before children and a subtree is one run.
 #[derive(Debug, Default)]
-pub struct Rules(Vec<Rule>);
+pub struct Rules {
+    /// Rules on one path stand in reverse, because they are asked from the end.
+    rules: Vec<Rule>,
+    /// For each rule, the last one before it whose path's bytes are a prefix of its own.
+    prefixes: Vec<Option<usize>>,
+}
 
 fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
@@ -38,14 +43,20 @@ fn bytes(path: &Path) -> &[u8] {
 
 impl Rules {
     pub fn new(mut rules: Vec<Rule>) -> Self {
-        rules.sort_by(|a, b| (bytes(&a.path), a.effect).cmp(&(bytes(&b.path), b.effect)));
+        rules.sort_by(|a, b| (bytes(&a.path), b.effect).cmp(&(bytes(&b.path), a.effect)));
         rules.dedup_by(|a, b| a.effect == b.effect && bytes(&a.path) == bytes(&b.path));
-        Self(rules)
+        let mut prefixes: Vec<Option<usize>> = Vec::with_capacity(rules.len());
+        for (index, rule) in rules.iter().enumerate() {
+            let mut earlier = std::iter::successors(index.checked_sub(1), |&earlier| prefixes[earlier]);
+            let prefix = earlier.find(|&earlier| bytes(&rule.path).starts_with(bytes(&rules[earlier].path)));
+            prefixes.push(prefix);
+        }
+        Self { rules, prefixes }
     }
 
     pub fn decide(&self, access: Access, path: &Path) -> Verdict<'_> {
         let rule = match access {
-            Access::Connect => self.at(path).find(|rule| rule.effect == Effect::Socket),
+            Access::Connect => self.above(path).find(|rule| rule.effect == Effect::Socket && rule.path == path),
             Access::Read => self.closing(path).or_else(|| {
                 self.above(path).find(|rule| matches!(rule.effect, Effect::Read | Effect::System) || self.is_view(rule))
             }),
@@ -103,24 +114,25 @@ impl Rules {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
-        self.0.iter()
+        self.rules.iter()
     }
 
     /// The rules strictly beneath `path`, parents first.
     pub fn beneath(&self, path: &Path) -> impl Iterator<Item = &Rule> {
         let prefix = path.join("");
-        let start = self.0.partition_point(|rule| bytes(&rule.path) <= bytes(&prefix));
-        self.0[start..].iter().take_while(move |rule| bytes(&rule.path).starts_with(bytes(&prefix)))
+        let start = self.rules.partition_point(|rule| bytes(&rule.path) <= bytes(&prefix));
+        self.rules[start..].iter().take_while(move |rule| bytes(&rule.path).starts_with(bytes(&prefix)))
     }
 
-    /// The rules on `path` and on its ancestors, nearest first.
+    /// The rules on `path` and on its ancestors, nearest first. Each is a prefix of whatever sorts just before `path`.
     fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
-        path.ancestors().flat_map(|ancestor| self.at(ancestor))
-    }
-
-    fn at<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
-        let start = self.0.partition_point(|rule| bytes(&rule.path) < bytes(path));
-        self.0[start..].iter().take_while(move |rule| bytes(&rule.path) == bytes(path))
+        let path = bytes(path);
+        let last = self.rules.partition_point(|rule| bytes(&rule.path) <= path).checked_sub(1);
+        let prefixes = std::iter::successors(last, |&index| self.prefixes[index]).map(|index| &self.rules[index]);
+        prefixes.filter(move |rule| match path.strip_prefix(bytes(&rule.path)) {
+            Some(rest) => matches!(rest, [] | [b'/', ..]) || bytes(&rule.path) == b"/",
+            None => false,
+        })
     }
 }
 
@@ -191,6 +203,12 @@ mod tests {
     fn a_protected_name_beats_a_more_specific_mount() {
         let rules = [(Write, "/p"), (Protect, "/p/n"), (Write, "/p/n/m")];
         assert_eq!(rights(&rules, ["/p/n/m/x", "/p/nn"]), ["r", "rw"]);
+    }
+
+    #[test]
+    fn a_sibling_whose_name_starts_the_same_is_no_parent() {
+        let rules = [(Write, "/p"), (Close, "/p-x"), (ReadOnly, "/p.y/z"), (Close, "/p/a")];
+        assert_eq!(rights(&rules, ["/p/0", "/p/ab", "/p-x/a", "/p.y", "/pq"]), ["rw", "rw", "", "", ""]);
     }
 
     #[test]

@@ -112,6 +112,7 @@ impl<'a> Layout<'a> {
                 return Err(format!("the mount {mount} lies in {closed}, which is closed; --allow-read lifts that"));
             }
             if is_guard(rule.effect)
+                && self.resolver.has_blocked
                 && let Some(blocked) = rule.path.ancestors().find(|path| self.kind(path) == Kind::Blocked)
                 && let Some(directory) = blocked.parent().filter(|directory| self.rules.writes_host(directory))
                 && directory.metadata().is_ok_and(|metadata| metadata.uid() == nix::unistd::geteuid().as_raw())
@@ -122,6 +123,11 @@ impl<'a> Layout<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Where `path` leads on the host.
+    pub fn resolve(&mut self, path: &Path) -> PathBuf {
+        self.resolver.resolve(path).path
     }
 
     /// What the last look found at a rule's path.

@@ -1,12 +1,13 @@
 //! Following paths as the kernel does, noting each symlink on the way. It looks at each entry once.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
 
 const MAX_LINKS: usize = 40;
 
@@ -50,6 +51,7 @@ pub struct Found {
 #[derive(Default)]
 pub struct Resolver {
     kinds: HashMap<OsString, Kind>,
+    pub(crate) has_blocked: bool,
     /// Every symlink that was followed, in order.
     pub links: Vec<PathBuf>,
 }
@@ -61,13 +63,14 @@ impl Resolver {
             return kind;
         }
         let kind = Kind::of(fs::symlink_metadata(path).map(|metadata| metadata.file_type()));
+        self.has_blocked |= kind == Kind::Blocked;
         self.kinds.insert(path.into(), kind);
         kind
     }
 
     /// What an earlier look found at `path`. What lies beneath something absent was never looked at.
     pub fn seen(&self, path: &Path) -> Kind {
-        self.kinds.get(path.as_os_str()).copied().unwrap_or(if path.parent().is_none() {
+        self.kinds.get(path.as_os_str()).copied().unwrap_or(if path.as_os_str() == "/" {
             Kind::Directory
         } else {
             Kind::Absent
@@ -77,7 +80,7 @@ impl Resolver {
     pub fn resolve(&mut self, path: &Path) -> Found {
         let mut found = Found { path: PathBuf::with_capacity(path.as_os_str().len()), kind: Kind::Directory };
         // Most paths lie in a directory that was reached before.
-        let known = path.parent().filter(|parent| self.seen(parent) == Kind::Directory);
+        let known = parents(path).find(|parent| self.seen(parent) == Kind::Directory);
         found.path.push(known.unwrap_or(Path::new("/")));
         let rest = &path.as_os_str().as_bytes()[known.map_or(0, |parent| parent.as_os_str().len())..];
         self.walk(&mut found, rest, &mut { MAX_LINKS });
@@ -140,6 +143,12 @@ impl Resolver {
         let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(found.path)?;
         read_limited(file, max_bytes).map(Some)
     }
+}
+
+/// The ancestors of an absolute path, without it and the root. `Path::ancestors` parses, which shows in a launch.
+pub fn parents(path: &Path) -> impl Iterator<Item = &Path> {
+    let bytes = path.as_os_str().as_bytes();
+    (1..bytes.len()).rev().filter(|&at| bytes[at] == b'/').map(|at| Path::new(OsStr::from_bytes(&bytes[..at])))
 }
 
 pub fn read_limited(file: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {

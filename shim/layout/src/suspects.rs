@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use porta_plan::{Effect, Rule, Rules};
 
+use crate::resolver::parents;
 use crate::{Kind, Layout, Resolver};
 
 pub const HELD_SUFFIX: &str = ".porta-held";
@@ -54,8 +55,8 @@ impl Suspects {
 fn creatable<'a>(layout: &'a Layout<'_>) -> impl Iterator<Item = &'a Path> {
     let protected = layout.rules.iter().filter(|rule| rule.effect == Effect::Protect).map(|rule| &*rule.path);
     protected.filter(|path| {
-        let nearest = path.ancestors().find(|path| layout.kind(path).exists());
-        nearest.is_some_and(|nearest| nearest != *path && layout.rules.writes_host(nearest))
+        let nearest = || parents(path).find(|path| layout.kind(path).exists());
+        !layout.kind(path).exists() && nearest().is_some_and(|nearest| layout.rules.writes_host(nearest))
     })
 }
 
@@ -78,7 +79,7 @@ fn bringer(path: &Path, resolver: &mut Resolver) -> Option<PathBuf> {
 /// A path that is both closed and protected, such as `~/.npmrc` in a writable home, stays closed once it is held.
 pub(crate) fn close_held_copies(rules: &mut Rules, resolver: &mut Resolver) {
     let mut copies = Vec::new();
-    for (protected, closed) in rules.iter().zip(rules.iter().skip(1)) {
+    for (closed, protected) in rules.iter().zip(rules.iter().skip(1)) {
         if (protected.effect, closed.effect) == (Effect::Protect, Effect::Close) && protected.path == closed.path {
             let prefix = [closed.path.as_os_str().as_encoded_bytes(), HELD_SUFFIX.as_bytes()].concat();
             let siblings = closed.path.parent().and_then(|parent| resolver.entries(parent).ok()).unwrap_or_default();

@@ -69,10 +69,10 @@ impl<'a> Init<'a> {
         prctl::set_dumpable(false).and(prctl::set_name(c"porta-init")).context(|| "cannot hide init")?;
 
         let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode)?;
-        let layout = Layout::new(&run.plan, &run.launch)?;
+        let mut layout = Layout::new(&run.plan, &run.launch)?;
         let gaps = notices::open_gaps(run, mode, &layout)?;
         let mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
-        let ruleset = ruleset::build(&confinement.landlock, &layout, &run.launch.roots)?;
+        let ruleset = ruleset::build(&confinement.landlock, &mut layout, &run.launch.roots)?;
         notices::before_run(run, &layout, &gaps);
 
         // Init always leaves the caller's process group, so that it survives a SIGKILL sent there. The command leaves

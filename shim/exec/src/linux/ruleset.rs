@@ -9,8 +9,8 @@ use landlock::{RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
-use porta_layout::{Layout, Resolver};
-use porta_plan::linux::{Ruleset, rights};
+use porta_layout::Layout;
+use porta_plan::linux::{PathGrant, Ruleset, rights};
 use porta_plan::{Effect, Fresh, Lookup, Printable, Roots, Rule};
 
 use super::mounts::{file_type, open_exact};
@@ -23,14 +23,16 @@ struct Builder<'a> {
     layout: &'a Layout<'a>,
 }
 
-pub fn build(plan: &Ruleset, layout: &Layout<'_>, roots: &Roots) -> Result<RulesetCreated, String> {
+pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<RulesetCreated, String> {
+    let locate = |grant: &PathGrant| match roots.bind(&grant.place) {
+        path if grant.lookup == Lookup::Follow => layout.resolve(&path),
+        path => path,
+    };
+    let paths: Vec<_> = plan.paths.iter().map(locate).collect();
     let ruleset = create(plan).context(|| "cannot create the Landlock ruleset")?;
     let mut builder = Builder { ruleset, handled: plan.handled_fs, layout };
-    let mut resolver = Resolver::default();
-    for grant in &plan.paths {
-        let path = roots.bind(&grant.place);
-        let path = if grant.lookup == Lookup::Follow { resolver.resolve(&path).path } else { path };
-        builder.grant(&path, grant.rights, grant.around_closed)?;
+    for (grant, path) in plan.paths.iter().zip(&paths) {
+        builder.grant(path, grant.rights, grant.around_closed)?;
     }
     for path in &layout.git_grants {
         builder.grant(path, rights::WRITE, false)?;

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString, c_int, c_long, c_uint};
 use std::fs::File;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
@@ -57,7 +56,8 @@ pub fn vfork(mut child: impl FnMut()) -> Result<Pid> {
         127
     }
     let mut child: &mut dyn FnMut() = &mut child;
-    let mut stack = MaybeUninit::<[u128; 4096]>::uninit();
+    // On the heap, where only the pages that are used get touched.
+    let mut stack = Box::<[u128; 4096]>::new_uninit();
     let (top, flags) = (stack.as_mut_ptr().wrapping_add(1), libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
     // SAFETY: the only thread is suspended while the child runs, no signal has a handler, and the child's few calls
     // need far less than its 64 KiB of stack.

@@ -75,9 +75,7 @@ impl Repositories {
             if gitlinks.is_empty() {
                 return now;
             }
-            let mut pending = Vec::new();
-            gitlinks.iter().for_each(|tree| now.expect(tree, resolver, &mut pending));
-            now.visit(pending, resolver);
+            now.visit(gitlinks.into_iter().map(Visit::Tree).collect(), resolver);
         }
     }
 }

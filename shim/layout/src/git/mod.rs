@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use porta_plan::Printable;
 
-use crate::{Kind, Resolver};
+use crate::{Found, Kind, Resolver};
 use config::Config;
 
 const MAX_POINTER_BYTES: usize = 1 << 20;
@@ -64,7 +64,7 @@ impl Repositories {
     fn visit(&mut self, mut pending: Vec<Visit>, resolver: &mut Resolver) {
         while let Some(visit) = pending.pop() {
             match visit {
-                Visit::Tree(tree) => self.visit_tree(tree, resolver, &mut pending),
+                Visit::Tree(tree) => self.visit_tree(&tree, resolver, &mut pending),
                 Visit::GitDirectory(directory) => self.visit_git_directory(&directory, resolver, &mut pending),
                 Visit::Modules(directory) => {
                     if resolver.kind(&directory.join("HEAD")).exists() {
@@ -77,7 +77,14 @@ impl Repositories {
         }
     }
 
-    fn visit_tree(&mut self, tree: PathBuf, resolver: &mut Resolver, pending: &mut Vec<Visit>) {
+    fn visit_tree(&mut self, tree: &Path, resolver: &mut Resolver, pending: &mut Vec<Visit>) {
+        // Git enters no submodule through a symlink, so one on the way is nothing to protect.
+        let links = resolver.links.len();
+        let Found { path: tree, kind } = resolver.resolve(tree);
+        resolver.links.truncate(links);
+        if kind != Kind::Directory {
+            return;
+        }
         let dot_git = tree.join(".git");
         let kind = resolver.kind(&dot_git);
         if !kind.exists() || self.checkouts.contains_key(&tree) {
@@ -91,7 +98,7 @@ impl Repositories {
         pending.push(Visit::GitDirectory(git_directory.clone()));
         let modules = Config::read(&tree.join(".gitmodules"), resolver).unwrap_or_default();
         for path in modules.values("submodule.*.path") {
-            self.expect(&tree.join(path), resolver, pending);
+            self.expect(tree.join(path), pending);
         }
         let index_changed = change_stamp(&git_directory.join("index"));
         self.checkouts.insert(tree, Checkout { git_directory, by_pointer: kind != Kind::Directory, index_changed });
@@ -105,17 +112,13 @@ impl Repositories {
         let directory = found.path;
         pending.extend(pointed_to(&directory, "commondir", resolver).map(Visit::GitDirectory));
         if let Some(tree) = pointed_to(&directory, "gitdir", resolver).as_deref().and_then(Path::parent) {
-            self.expect(tree, resolver, pending);
+            self.expect(tree.to_owned(), pending);
         }
         pending.extend(subdirectories(&directory.join("worktrees"), resolver).map(Visit::GitDirectory));
         pending.extend(subdirectories(&directory.join("modules"), resolver).map(Visit::Modules));
     }
 
-    fn expect(&mut self, tree: &Path, resolver: &mut Resolver, pending: &mut Vec<Visit>) {
-        // Git enters no submodule through a symlink, so one here is nothing to protect.
-        let links = resolver.links.len();
-        let tree = resolver.resolve(tree).path;
-        resolver.links.truncate(links);
+    fn expect(&mut self, tree: PathBuf, pending: &mut Vec<Visit>) {
         if self.expected.insert(tree.clone()) {
             pending.push(Visit::Tree(tree));
         }

@@ -84,7 +84,7 @@ def upkeep() -> None:
         run.stdout.readline()
         windows = []
         for _ in range(100):
-            time.sleep(0.02)
+            time.sleep(0.1)
             (Path.home() / "new").touch()
             started = time.perf_counter()
             os.rename(Path.home() / "new", Path.home() / ".netrc")

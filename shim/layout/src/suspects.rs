@@ -1,6 +1,7 @@
 //! What no mount can stop: protected names that did not exist, and repositories that are new.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,37 +17,43 @@ const REPLACEMENT: Duration = Duration::from_millis(250);
 
 /// The protected paths that the command has had the chance to create.
 pub struct Suspects {
-    paths: BTreeSet<PathBuf>,
+    paths: foldhash::HashSet<OsString>,
     gone_since: BTreeMap<PathBuf, Instant>,
 }
 
 impl Suspects {
     pub fn at_launch(layout: &Layout<'_>) -> Self {
-        Self { paths: creatable(layout).map(Path::to_owned).collect(), gone_since: BTreeMap::new() }
+        Self { paths: creatable(layout).map(OsString::from).collect(), gone_since: BTreeMap::new() }
     }
 
     /// Takes in what a refresh found.
     pub fn update(&mut self, layout: &Layout<'_>) {
         let mut before = std::mem::take(&mut self.gone_since);
-        for path in creatable(layout).filter(|path| !self.paths.contains(*path)) {
+        for path in creatable(layout).filter(|path| !self.paths.contains(path.as_os_str())) {
             self.gone_since.insert(path.to_owned(), before.remove(path).unwrap_or_else(Instant::now));
         }
-        self.paths.extend(before.into_iter().filter(|(_, since)| since.elapsed() > REPLACEMENT).map(|(path, _)| path));
+        self.paths
+            .extend(before.into_iter().filter(|(_, since)| since.elapsed() > REPLACEMENT).map(|(path, _)| path.into()));
     }
 
     /// What may not wait for the end: git follows a `commondir` the moment anything runs git.
     pub fn urgent(&self, layout: &Layout<'_>) -> Vec<PathBuf> {
-        let planted = |path: &&PathBuf| path.ends_with("commondir") && layout.kind(path).exists();
-        self.paths.iter().filter(planted).cloned().collect()
+        let planted = |path: &&Path| path.ends_with("commondir") && layout.kind(path).exists();
+        self.paths.iter().map(Path::new).filter(planted).map(Path::to_owned).collect()
     }
 
     /// What must be held, now that the last process has gone. Parents come before children.
     pub fn found(&self, layout: &Layout<'_>) -> BTreeSet<PathBuf> {
         let mut resolver = Resolver::default();
-        let suspects = self.paths.iter().chain(self.gone_since.keys());
-        let mut found: BTreeSet<_> = suspects.filter_map(|path| bringer(path, &mut resolver)).collect();
         let roots = layout.rules.iter().filter(|rule| rule.effect == Effect::Repositories).map(|rule| &*rule.path);
-        found.extend(layout.repositories.judge_new(roots, &layout.plan.policy, &layout.rules, &mut resolver));
+        let mut found = BTreeSet::from_iter(layout.repositories.judge_new(
+            roots,
+            &layout.plan.policy,
+            &layout.rules,
+            &mut resolver,
+        ));
+        let suspects = self.paths.iter().map(Path::new).chain(self.gone_since.keys().map(PathBuf::as_path));
+        found.extend(suspects.filter_map(|path| bringer(path, &mut resolver)));
         found.retain(|path| path.parent().is_some_and(|parent| layout.rules.in_writable_mount(parent)));
         found
     }

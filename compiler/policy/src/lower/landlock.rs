@@ -41,13 +41,14 @@ fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {
         _ if rule.lookup == Lookup::Link => 0,
         Effect::Write | Effect::Fresh(Fresh::Shm | Fresh::Tmp) => rights::WRITE,
         Effect::ReadOnly | Effect::Read | Effect::System => rights::READ,
-        Effect::Device => rights::DEVICE,
         Effect::Socket => rights::RESOLVE_UNIX,
-        // The host's own hold the user's other terminals and processes.
-        Effect::Fresh(Fresh::Pts) if namespaces => rights::DEVICE,
-        Effect::Fresh(Fresh::Dev | Fresh::Proc) if namespaces && policy.reads == ReadPolicy::Strict => rights::READ,
+        // The run's own /dev holds only what is granted, so one rule serves it all.
+        Effect::Fresh(Fresh::Dev) if namespaces => rights::DEVICE,
         Effect::Fresh(Fresh::Dev) => rights::READ_DIR,
-        Effect::Fresh(Fresh::Pts | Fresh::Proc) => 0,
+        Effect::Device if !namespaces => rights::DEVICE,
+        Effect::Fresh(Fresh::Proc) if namespaces && policy.reads == ReadPolicy::Strict => rights::READ,
+        // The host's own hold the user's other terminals and processes.
+        Effect::Device | Effect::Fresh(Fresh::Pts | Fresh::Proc) => 0,
         Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => 0,
     }
 }

@@ -20,6 +20,8 @@ use crate::report::Held;
 const POLLING: Duration = Duration::from_millis(40);
 /// In a busy directory, rest this many times as long as a look takes, up to `POLLING`.
 const REST: u32 = 40;
+/// Rest that a quiet spell saves up, so that a few changes in a row are each met at once.
+const SAVED_REST: Duration = Duration::from_millis(200);
 
 pub struct Watch<'a> {
     pub layout: Layout<'a>,
@@ -42,7 +44,7 @@ impl<'a> Watch<'a> {
             suspects,
             directories: BTreeMap::new(),
             due: None,
-            rested: Instant::now(),
+            rested: Instant::now().checked_sub(SAVED_REST).unwrap_or_else(Instant::now),
         }
     }
 
@@ -67,7 +69,8 @@ impl<'a> Watch<'a> {
             mounts.regrant_replaced_files(&self.layout);
         }
         let (is_complete, has_grown) = self.watch_directories();
-        self.rested = Instant::now() + (now.elapsed() * REST).min(POLLING).max(now.elapsed());
+        let owed = self.rested.max(now.checked_sub(SAVED_REST).unwrap_or(now)) + now.elapsed() * REST;
+        self.rested = owed.min(Instant::now() + POLLING.max(now.elapsed()));
         // What changed in a directory before it was watched sent no signal.
         self.due = if has_grown { Some(now) } else { (!is_complete).then(|| self.rested.max(now + POLLING)) };
         Ok(())

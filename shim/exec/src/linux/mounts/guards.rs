@@ -9,14 +9,14 @@ use std::ptr;
 
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
-use nix::mount::{MntFlags, umount2};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::fstat;
 use nix::sys::statfs::fstatfs;
 use nix::sys::statvfs::FsFlags;
-use porta_layout::Layout;
-use porta_plan::{Access, Effect, Printable, Rule, Rules};
+use porta_layout::{Kind, Layout};
+use porta_plan::{Access, Effect, Printable, Rule};
 
-use super::{Mounts, READ_ONLY, View, WRITABLE, link_to, open_exact, sys};
+use super::{Mounts, READ_ONLY, Scratch, View, WRITABLE, link_to, open_exact, sys};
 use crate::Context;
 
 impl Mounts {
@@ -30,9 +30,9 @@ impl Mounts {
             let is_in_writable = || path.parent().is_some_and(|parent| rules.writes_host(parent));
             let guarded = match rule.effect {
                 Effect::Protect | Effect::Close if !layout.kind(path).exists() => continue,
-                Effect::Close if is_this(rules.closing(path)) && !is_in_closed() => self.cover(path, rules),
+                Effect::Close if is_this(rules.closing(path)) && !is_in_closed() => self.cover(path, layout),
                 Effect::HideSockets if self.late.is_none() && is_this(rules.view(path)) && !is_in_closed() => {
-                    self.cover(path, rules)
+                    self.cover(path, layout)
                 }
                 Effect::Protect if is_in_writable() && rules.closing(path).is_none() => self.protect(path),
                 Effect::ReadOnly | Effect::Read if !is_this(rules.view(path)) => continue,
@@ -55,8 +55,8 @@ impl Mounts {
     /// A path that changed since it was looked at is the next refresh's business.
     fn settle(&self, result: nix::Result<()>, path: &Path) -> Result<(), String> {
         match result {
-            Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(()),
-            Err(Errno::ELOOP) if self.late.is_some() => Ok(()),
+            Err(Errno::ENOENT) => Ok(()),
+            Err(Errno::ELOOP | Errno::ENOTDIR) if self.late.is_some() => Ok(()),
             result => result.context(|| format!("cannot guard {}", Printable(path))),
         }
     }
@@ -69,7 +69,16 @@ impl Mounts {
         self.attach(View::of(&target, READ_ONLY)?.tree, &target, path, false)
     }
 
-    fn cover(&mut self, path: &Path, rules: &Rules) -> nix::Result<()> {
+    fn cover(&mut self, path: &Path, layout: &Layout<'_>) -> nix::Result<()> {
+        let rules = &layout.rules;
+        // Before the command starts it cannot swap a path, so one call by name does the work of seven.
+        if self.late.is_none()
+            && matches!(layout.kind(path), Kind::Directory | Kind::File)
+            && rules.beneath(path).next().is_none()
+        {
+            let cover = Scratch::cover(layout.kind(path) == Kind::Directory);
+            return mount(Some(cover), path, None::<&str>, MsFlags::MS_BIND, None::<&str>);
+        }
         let target = open_exact(AT_FDCWD, path)?;
         let stat = fstat(&target)?;
         if stat.st_dev == self.scratch.device {
@@ -91,7 +100,7 @@ impl Mounts {
             }
         }
         let cover = match kept.is_empty() {
-            true => self.scratch.cover(stat.st_mode & libc::S_IFMT == libc::S_IFDIR)?,
+            true => sys::clone_tree(AT_FDCWD, Scratch::cover(stat.st_mode & libc::S_IFMT == libc::S_IFDIR))?,
             false => self.scratch.cover_around(path, &kept)?,
         };
         self.attach(cover, &target, path, false)?;

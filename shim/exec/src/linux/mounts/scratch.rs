@@ -1,4 +1,4 @@
-//! One tmpfs is the run's /dev. A directory of it that /dev/pts hides holds the covers and the private /tmp.
+//! One tmpfs is the run's /dev. A directory of it that /dev/pts hides holds what else we need to mount.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -40,8 +40,10 @@ impl Scratch {
         terminal.map(|terminal| terminal.attach_in_fresh("/dev/console".as_ref())).transpose()?;
         mkdirat(AT_FDCWD, "/dev/pts", Mode::S_IRWXU)?;
         let hidden = open_exact(AT_FDCWD, "/dev/pts")?;
-        make_entry(&hidden, "directory".as_ref(), true, Mode::empty())?;
-        make_entry(&hidden, "file".as_ref(), false, Mode::empty())?;
+        make_entry(&hidden, "covers".as_ref(), true, Mode::S_IRWXU)?;
+        make_entry(&hidden, "covers/directory".as_ref(), true, Mode::empty())?;
+        make_entry(&hidden, "covers/file".as_ref(), false, Mode::empty())?;
+        View::of(&open_exact(&hidden, "covers")?, READ_ONLY)?.attach_in_fresh("/dev/.closed".as_ref())?;
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
         mount(Some("devpts"), "/dev/pts", Some("devpts"), flags, Some("ptmxmode=666,mode=620"))?;
         let stat = fstat(&hidden)?;
@@ -65,8 +67,8 @@ impl Scratch {
     }
 
     /// Something with no permissions on a read-only mount, so that every use of it is a permission error.
-    pub fn cover(&self, is_directory: bool) -> nix::Result<OwnedFd> {
-        self.read_only_copy(if is_directory { "directory" } else { "file" }.as_ref())
+    pub fn cover(is_directory: bool) -> &'static str {
+        if is_directory { "/dev/.closed/directory" } else { "/dev/.closed/file" }
     }
 
     /// A cover for `covered` that can be passed through to `kept`. The entries beside them refuse, and do not vanish.

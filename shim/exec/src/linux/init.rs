@@ -45,6 +45,8 @@ struct Running<'a> {
     watch: Watch<'a>,
     ceilings: Ceilings<'a>,
     gaps: BTreeSet<Gap>,
+    /// When upkeep starts, until it has.
+    settles: Option<Instant>,
 }
 
 impl<'a> Init<'a> {
@@ -90,7 +92,14 @@ impl<'a> Init<'a> {
         let command = Command { run, layout: &layout, ceilings: &ceilings, signals: self.signals };
         let command = command.spawn(ruleset, &confinement.seccomp.program)?;
         let _ = leave();
-        Ok(Running { command, callers_group, watch: Watch::new(layout, mounts), ceilings, gaps })
+        Ok(Running {
+            command,
+            callers_group,
+            watch: Watch::new(layout, mounts),
+            ceilings,
+            gaps,
+            settles: Some(Instant::now() + SETTLING),
+        })
     }
 
     fn mount(&self, layout: &Layout<'_>) -> Result<Mounts, Failure> {
@@ -136,9 +145,9 @@ impl<'a> Init<'a> {
         let started = Instant::now();
         let timeout = self.run.plan.policy.limits.get(&Limit::Timeout);
         let deadline = timeout.map(|&seconds| started + Duration::from_secs(seconds.into()));
-        let mut settles = Some(started + SETTLING);
+
         loop {
-            let next = [deadline, settles, running.watch.due()].into_iter().flatten().min();
+            let next = [deadline, running.settles, running.watch.due()].into_iter().flatten().min();
             let pause = next.map(|next| next.saturating_duration_since(Instant::now()));
             let [has_signal, has_message] = processes::ready([self.signals.as_fd(), self.socket.as_fd()], pause);
             if has_signal && let Some(report) = self.take_signals(running) {
@@ -154,15 +163,21 @@ impl<'a> Init<'a> {
             if deadline.is_some_and(|deadline| now >= deadline) {
                 return (Report { limit: Some(Limit::Timeout), ..Report::new(Outcome::Timeout, TIMED_OUT) }, false);
             }
-            if settles.take_if(|settles| now >= *settles).is_some() {
-                channel::send(self.socket, &Event::Settled);
-                processes::release_stdio();
-                running.watch.notice_change();
+            if running.settles.is_some_and(|settles| now >= settles) {
+                self.settle(running);
             }
             if let Err(error) = running.watch.refresh_if_due(now) {
                 let error = format!("the run was ended because it could no longer be kept closed: {error}");
                 return (Report { error: Some(error), ..Report::signalled(libc::SIGKILL) }, false);
             }
+        }
+    }
+
+    fn settle(&self, running: &mut Running<'_>) {
+        if running.settles.take().is_some() {
+            channel::send(self.socket, &Event::Settled);
+            processes::release_stdio();
+            running.watch.notice_change();
         }
     }
 
@@ -189,6 +204,8 @@ impl<'a> Init<'a> {
                 Status::Exited(code) => Report::new(Outcome::Exited, code),
                 Status::Killed(signal) => Report::signalled(signal),
                 Status::Stopped(signal) => {
+                    // Now, because any later word would wake the supervisor.
+                    self.settle(running);
                     channel::send(self.socket, &Event::Stopped(signal));
                     continue;
                 }

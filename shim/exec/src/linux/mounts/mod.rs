@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::fstat;
-use porta_layout::Layout;
+use porta_layout::{Kind, Layout};
 use porta_plan::{Effect, Fresh, Printable, Rule, Rules};
 
 use super::{Failure, sys};
@@ -46,11 +46,13 @@ impl Mounts {
     pub(in crate::linux) fn build(layout: &Layout<'_>) -> Result<Self, Failure> {
         let rules = &layout.rules;
         // Everything is copied before the host's tree becomes read-only, and before /dev and /tmp are replaced.
-        let (mut views, mut beneath) = (Vec::new(), BTreeMap::new());
+        let (mut views, mut devices, mut beneath) = (Vec::new(), Vec::new(), BTreeMap::new());
         for rule in rules.iter() {
             if matches!(rule.effect, Effect::Fresh(_)) && rules.view(&rule.path).is_some_and(|view| ptr::eq(view, rule))
             {
                 views.push((rule, None));
+            } else if is_ordinary_device(rule, layout) {
+                devices.push(&*rule.path);
             } else if let Some(attributes) = view_attributes(rule, rules).filter(|_| layout.kind(&rule.path).exists()) {
                 let source = open_granted(&rule.path)?;
                 views.push((rule, Some(View::of(&source, attributes).map_err(refused(&rule.path))?)));
@@ -59,10 +61,12 @@ impl Mounts {
         }
         let terminal = stdio::own_terminal().map(|terminal| View::of(&terminal, DEVICE)).transpose();
         let terminal = terminal.map_err(refused("/dev/console"))?;
+        let host_devices = View::of(&open_granted("/dev".as_ref())?, DEVICE).map_err(refused("/dev"))?;
         let exposed = stdio::exposed().map_err(refused("stdio"))?;
         open_exact(AT_FDCWD, "/").and_then(|root| sys::restrict_tree(root, READ_ONLY)).map_err(refused("/"))?;
 
         let scratch = Scratch::mount_as_dev(terminal).map_err(refused("/dev"))?;
+        scratch.bind_devices(host_devices, &devices).map_err(refused("/dev"))?;
         for (rule, view) in views {
             let is_in_fresh =
                 rules.view_around(&rule.path).is_some_and(|outer| matches!(outer.effect, Effect::Fresh(_)));
@@ -81,6 +85,12 @@ impl Mounts {
         mounts.late = Some(BTreeMap::new());
         Ok(mounts)
     }
+}
+
+fn is_ordinary_device(rule: &Rule, layout: &Layout<'_>) -> bool {
+    rule.effect == Effect::Device
+        && layout.kind(&rule.path) == Kind::Other
+        && rule.path.parent() == Some("/dev".as_ref())
 }
 
 /// How `rule` is mounted, if the view around it does not already give what it asks for.

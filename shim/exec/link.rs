@@ -1,4 +1,4 @@
-//! Links the binaries statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
+//! Links `porta` and `porta-exec` statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
 //! launch, and `porta-exec` must run wherever it is copied.
 //!
 //! rustc names the C libraries after `-Bdynamic`, so `-static` alone does nothing. Linker scripts of the same names,
@@ -23,7 +23,10 @@ fn main() -> io::Result<()> {
         fs::write(directory.join(format!("lib{merged}.so")), "/* part of libc.a */\n")?;
     }
     for argument in [&format!("-L{}", directory.display()), "-static", "-no-pie"] {
-        println!("cargo::rustc-link-arg-bins={argument}");
+        // The proxy stays dynamic, to resolve names as the host does.
+        for binary in ["porta", "porta-exec"] {
+            println!("cargo::rustc-link-arg-bin={binary}={argument}");
+        }
     }
     Ok(())
 }

@@ -65,7 +65,9 @@ fn policy_flag(key: &Key) -> Option<Arg> {
     Some(match key.shape {
         Shape::Switch => flag.num_args(0).default_missing_value("").action(ArgAction::Append),
         Shape::One => flag.value_name(key.value_name).allow_negative_numbers(true),
-        Shape::Many | Shape::Commas | Shape::Table => flag.value_name(key.value_name).action(ArgAction::Append),
+        Shape::Many | Shape::Commas | Shape::Table | Shape::Credentials => {
+            flag.value_name(key.value_name).action(ArgAction::Append)
+        }
     })
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
 use porta_layout::{Launch, Layout, Resolver};
-use porta_plan::{Access, Effect, Network, Printable, Rule};
+use porta_plan::{Access, Effect, Endpoint, Network, Printable, Rule};
 use porta_policy::{Compiled, Problem, Subject, source, text};
 
 use crate::host::current_directory;
@@ -22,14 +22,17 @@ pub fn can(matches: &ArgMatches) -> Outcome {
         "write" => file(&compiled, Access::Write, &target)?,
         "connect" if word.contains('/') => file(&compiled, Access::Connect, &target)?,
         "connect" => {
-            let port = source::endpoint(&word)
-                .map(|(_, port)| port)
-                .or_else(|problem| source::port(&word).or(Err(problem)))?;
-            port_answer(&compiled, network.may_connect(port), &Subject::Connect(port))
+            let to = Endpoint::parse(&word, Some(Endpoint::HTTPS))
+                .map_err(|fault| Problem::new(fault).help("write HOST:PORT, or ./SOCKET"))?;
+            connect(&compiled, &to)
         }
         _ => {
             let port = source::port(&word)?;
-            port_answer(&compiled, network.may_bind(port), &Subject::Bind(port))
+            port_answer(
+                &compiled,
+                network.may_bind(port),
+                &if matches!(network, Network::Proxy(_)) { Subject::Publish(port) } else { Subject::Bind(port) },
+            )
         }
     };
     let answer = if allowed { "yes, it can" } else { "no, it cannot" };
@@ -80,14 +83,28 @@ fn describe(compiled: &Compiled, rule: &Rule) -> String {
     format!("{} {}  ({origin})", text::effect(rule.effect), plan.roots.place(&rule.path))
 }
 
+fn connect(compiled: &Compiled, to: &Endpoint) -> (bool, String) {
+    let network = &compiled.plan.policy.network;
+    let allowed = network.may_connect(to);
+    let Network::Proxy(proxy) = network else { return port_answer(compiled, allowed, &Subject::Connect(to.port)) };
+    let reason = match proxy.decide(to) {
+        _ if to.host.is_localhost() => return port_answer(compiled, allowed, &Subject::HostPort(to.port)),
+        Ok(rule) if allowed => format!("proxy allow {rule}  ({})", origin(compiled, &Subject::Allow(rule.clone()))),
+        Ok(_) => "the proxy never connects to this machine or a metadata service".into(),
+        Err(Some(rule)) => format!("proxy deny {rule}  ({})", origin(compiled, &Subject::Deny(rule.clone()))),
+        Err(None) => format!("no rule allows it; add --proxy-allow {}", to.as_rule()),
+    };
+    (allowed, reason)
+}
+
 fn port_answer(compiled: &Compiled, allowed: bool, subject: &Subject) -> (bool, String) {
     let reason = match &compiled.plan.policy.network {
         Network::Open => "the network is open".into(),
         Network::None => {
             format!("the network is closed, but for the run's own loopback  ({})", origin(compiled, &Subject::NoNet))
         }
-        Network::Ports { .. } if allowed => format!("that port is open  ({})", origin(compiled, subject)),
-        Network::Ports { .. } => "no rule names that port".into(),
+        _ if allowed => format!("that port is open  ({})", origin(compiled, subject)),
+        _ => "no rule names that port".into(),
     };
     (allowed, reason)
 }

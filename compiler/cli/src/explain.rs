@@ -82,11 +82,26 @@ impl Explained {
         let limit = |limit| policy.limits.get(&limit).copied().unwrap_or(0);
         let (mode, allow, listen) = match &policy.network {
             Network::Open => ("open", Vec::new(), Vec::new()),
+            Network::Proxy(proxy) => {
+                let local = proxy.host_ports.iter().map(|port| format!("localhost:{port}"));
+                (
+                    "proxy",
+                    proxy.allow.iter().map(ToString::to_string).chain(local).collect(),
+                    proxy.published.iter().collect(),
+                )
+            }
             Network::None => ("none", Vec::new(), Vec::new()),
             Network::Ports { connect, bind } => {
                 ("allowlist", connect.iter().map(|port| format!("*:{port}")).collect(), bind.iter().collect())
             }
         };
+        let proxy = if let Network::Proxy(proxy) = &policy.network { Some(proxy) } else { None };
+        let deny: Vec<_> = proxy.iter().flat_map(|proxy| &proxy.deny).map(ToString::to_string).collect();
+        let credentials = proxy.iter().flat_map(|proxy| &proxy.credentials).map(|(name, credential)| {
+            let hosts: Vec<_> =
+                credential.bindings.iter().map(|binding| format!("{}{}", binding.host, binding.path)).collect();
+            json!({ "name": name, "from": text::credential_source(&credential.source), "hosts": hosts })
+        });
         let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
         let mounts = notes
             .mounts
@@ -99,7 +114,8 @@ impl Explained {
             "mounts": mounts.collect::<Vec<_>>(),
             "reads": policy.reads,
             "allow_read": paths(Effect::Read),
-            "network": { "mode": mode, "allow": allow },
+            "network": { "mode": mode, "allow": allow, "deny": deny },
+            "credentials": credentials.collect::<Vec<_>>(),
             "listen": listen,
             "unix_sockets": paths(Effect::Socket),
             "devices": paths(Effect::Device),

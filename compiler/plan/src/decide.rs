@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Effect, Fresh, Network};
+use crate::{Effect, Endpoint, Fresh, Host, Network, why_guarded};
 
 /// A file rule whose path is absolute and, where it is asked about the real host, free of symlinks.
 #[derive(Clone, Debug)]
@@ -140,12 +140,18 @@ impl Network {
     /// Open beside any port rule, so that names resolve.
     pub const DNS_PORT: u16 = 53;
 
-    /// Whether the command may open a TCP connection to this port outside the sandbox.
-    pub fn may_connect(&self, port: u16) -> bool {
+    /// Whether the command may open a TCP connection to `to`, outside the sandbox.
+    pub fn may_connect(&self, to: &Endpoint) -> bool {
         match self {
             Self::Open => true,
             Self::None => false,
-            Self::Ports { connect, .. } => port == Self::DNS_PORT || connect.contains(&port),
+            Self::Ports { connect, .. } => to.port == Self::DNS_PORT || connect.contains(&to.port),
+            Self::Proxy(proxy) if to.host.is_localhost() && proxy.host_ports.contains(&to.port) => true,
+            Self::Proxy(proxy) => {
+                let is_guarded = to.host.is_localhost()
+                    || matches!(to.host, Host::Address(address) if why_guarded(address, &[]).is_some());
+                proxy.decide(to).is_ok() && (!is_guarded || proxy.resolved(to).is_some())
+            }
         }
     }
 
@@ -155,6 +161,7 @@ impl Network {
             Self::Open => true,
             Self::None => false,
             Self::Ports { bind, .. } => bind.contains(&port),
+            Self::Proxy(proxy) => proxy.published.contains(&port),
         }
     }
 }

@@ -14,11 +14,12 @@ pub enum Gap {
     NetworkPorts,
     PrivateTmp,
     ProtectedNames,
+    Proxy,
     ReadOnlyMounts,
 }
 
 impl Gap {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::ClosedPaths,
         Self::FileMetadata,
         Self::HostProcesses,
@@ -26,6 +27,7 @@ impl Gap {
         Self::NetworkPorts,
         Self::PrivateTmp,
         Self::ProtectedNames,
+        Self::Proxy,
         Self::ReadOnlyMounts,
     ];
 
@@ -38,6 +40,7 @@ impl Gap {
             Self::NetworkPorts => "network-ports",
             Self::PrivateTmp => "private-tmp",
             Self::ProtectedNames => "protected-names",
+            Self::Proxy => "proxy",
             Self::ReadOnlyMounts => "read-only-mounts",
         }
     }
@@ -52,6 +55,7 @@ impl Gap {
             Self::NetworkPorts => "every TCP port can be reached",
             Self::PrivateTmp => "/tmp is the host's",
             Self::ProtectedNames => "protected names, git hooks and git config can be written",
+            Self::Proxy => "the proxy cannot be reached, so the network is closed altogether",
             Self::ReadOnlyMounts => "a read-only mount inside a writable directory can be written",
         }
     }

@@ -7,9 +7,11 @@ pub mod linux;
 
 mod decide;
 mod gap;
+mod host;
 mod place;
 mod policy;
 mod printable;
+mod proxy;
 
 use std::collections::BTreeMap;
 
@@ -17,9 +19,11 @@ use serde::{Deserialize, Serialize};
 
 pub use decide::{Access, Rule, Rules, Verdict};
 pub use gap::Gap;
+pub use host::{Endpoint, Host, why_guarded};
 pub use place::{Place, RawPath, Root, Roots};
 pub use policy::{Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ReadPolicy};
 pub use printable::{Printable, Quoted};
+pub use proxy::{Binding, Credential, CredentialSource, HostRule, Pattern, Proxy, Word};
 
 /// The exit code of everything that is refused before the command starts.
 pub const REFUSED: u8 = 125;

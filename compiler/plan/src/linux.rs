@@ -22,6 +22,8 @@ pub struct Linux {
     pub with_namespaces: Confinement,
     /// Used where the host refuses namespaces, if every gap that then opens is accepted.
     pub without_namespaces: Confinement,
+    /// What `porta-proxy` applies to itself once it has its secrets.
+    pub proxy: Option<Confinement>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

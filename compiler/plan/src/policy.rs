@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gap, Place};
+use crate::{Gap, Place, Proxy};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -112,6 +112,8 @@ pub enum Network {
         connect: BTreeSet<u16>,
         bind: BTreeSet<u16>,
     },
+    /// A network of the run's own, from which only the proxy leads out.
+    Proxy(Box<Proxy>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use porta_plan::{Effect, FileRule, Network, Policy, Quoted, Root, Roots, Rule, Rules};
+use porta_plan::{CredentialSource, Effect, FileRule, Network, Policy, Quoted, Root, Roots, Rule, Rules};
 
 use crate::resolve::{Notes, Subject};
 use crate::{MAX_RULES, Problem, Problems};
@@ -25,8 +25,13 @@ pub fn check(policy: &Policy, notes: &Notes, roots: &Roots, problems: &mut Probl
         let problem = checker.file(rule, &roots.bind(&rule.place));
         problems.extend(problem.map(|problem| notes.locate(problem, &Subject::File(rule.effect, rule.place.clone()))));
     }
-    for (subject, origin) in &notes.origins {
-        problems.extend(network(policy, subject).map(|problem| problem.at(origin)));
+    let credentials = if let Network::Proxy(proxy) = &policy.network { Some(&proxy.credentials) } else { None };
+    for (name, credential) in credentials.into_iter().flatten() {
+        if matches!(&credential.source, CredentialSource::File(place) if checker.rules.closing(&roots.bind(place)).is_none())
+        {
+            let problem = Problem::new("--allow-read would let the command read this credential's file");
+            problems.push(notes.locate(problem.help("leave one of the two out"), &Subject::Credential(name.clone())));
+        }
     }
 }
 
@@ -95,17 +100,5 @@ impl Checker<'_> {
         let subject = rule.source.map(|index| Subject::File(rule.effect, self.files[index].place.clone()));
         let origin = subject.and_then(|subject| self.notes.origins.get(&subject));
         origin.map(|origin| format!(" (by {origin})")).unwrap_or_default()
-    }
-}
-
-fn network(policy: &Policy, subject: &Subject) -> Option<Problem> {
-    match (subject, &policy.network) {
-        (Subject::Connect(_) | Subject::Bind(_), Network::None) => {
-            Some(Problem::new("a port cannot be opened beside --no-net").help("leave one of the two out"))
-        }
-        (Subject::Bind(_), Network::Open) => Some(
-            Problem::new("with the network open, so is listening").help("add --allow-net '*:PORT', or leave this out"),
-        ),
-        _ => None,
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use porta_plan::linux::{Condition, Confinement, Linux, Refusal, rights};
+use porta_plan::{CredentialSource, Printable, Proxy, Word};
 use porta_plan::{Effect, EnvRule, FileRule, Fresh, Gap, Lookup, Network, Plan, Policy, Quoted, codec};
 
 use crate::Subject;
@@ -30,9 +31,11 @@ pub fn plan(plan: &Plan) -> String {
         ("on every host", only(&with, &in_without, true)),
         ("with namespaces", [mounts(linux), only(&with, &in_without, false)].concat()),
         ("without namespaces", [launch_gaps(), only(&without, &in_with, false)].concat()),
+        ("porta-proxy itself", linux.proxy.as_ref().map(confinement).unwrap_or_default()),
     ];
-    let sections = sections.map(|(name, lines)| format!("\n[{name}]\n{}\n", lines.join("\n")));
-    format!("{}\n{}", head.join("\n"), sections.concat())
+    let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
+    let sections: String = sections.map(|(name, lines)| format!("\n[{name}]\n{}\n", lines.join("\n"))).collect();
+    format!("{}\n{sections}", head.join("\n"))
 }
 
 pub fn policy(policy: &Policy) -> Vec<Line> {
@@ -52,6 +55,7 @@ pub fn policy(policy: &Policy) -> Vec<Line> {
     match &policy.network {
         Network::Open => add("network open".into(), Subject::NoNet),
         Network::None => add("network none".into(), Subject::NoNet),
+        Network::Proxy(rules) => proxy(rules, &mut add),
         Network::Ports { connect, bind } => {
             connect.iter().for_each(|&port| add(format!("network connect *:{port}"), Subject::Connect(port)));
             bind.iter().for_each(|&port| add(format!("network bind {port}"), Subject::Bind(port)));
@@ -72,6 +76,45 @@ pub fn policy(policy: &Policy) -> Vec<Line> {
         lines.push((format!("command {}", words.join(" ")), None));
     }
     lines
+}
+
+fn proxy(proxy: &Proxy, add: &mut impl FnMut(String, Subject)) {
+    add("network proxy".into(), Subject::NoNet);
+    proxy.allow.iter().for_each(|rule| add(format!("proxy allow {rule}"), Subject::Allow(rule.clone())));
+    proxy.deny.iter().for_each(|rule| add(format!("proxy deny {rule}"), Subject::Deny(rule.clone())));
+    proxy
+        .resolve
+        .iter()
+        .for_each(|(rule, to)| add(format!("proxy resolve {rule} {to}"), Subject::Resolve(rule.clone())));
+    proxy.authorities.iter().for_each(|place| add(format!("proxy ca {place}"), Subject::Authority(place.clone())));
+    proxy.audit.iter().for_each(|place| add(format!("proxy audit {place}"), Subject::Audit));
+    proxy.host_ports.iter().for_each(|&port| add(format!("network connect localhost:{port}"), Subject::HostPort(port)));
+    proxy.published.iter().for_each(|&port| add(format!("network publish {port}"), Subject::Publish(port)));
+    for (name, credential) in &proxy.credentials {
+        let source = format!("from {}", credential_source(&credential.source));
+        let bindings =
+            credential.bindings.iter().map(|binding| format!("to {}{}", binding.host, Printable(&binding.path)));
+        for line in [source].into_iter().chain(bindings) {
+            add(format!("credential {} {line}", Quoted(name)), Subject::Credential(name.clone()));
+        }
+    }
+}
+
+pub fn credential_source(source: &CredentialSource) -> String {
+    let word = |word: &Word| match word {
+        Word::Text(text) if text.starts_with('$') => format!(" {text:?}"),
+        Word::Text(text) => format!(" {}", Quoted(text)),
+        Word::Path(place) => format!(" {place}"),
+    };
+    match source {
+        CredentialSource::Env(name) => format!("env {}", Quoted(name)),
+        CredentialSource::File(place) => format!("file {place}"),
+        CredentialSource::Command(words) => format!("command{}", words.iter().map(word).collect::<String>()),
+        CredentialSource::Keychain { service, account: None } => format!("keychain {}", Quoted(service)),
+        CredentialSource::Keychain { service, account: Some(account) } => {
+            format!("keychain {} {}", Quoted(service), Quoted(account))
+        }
+    }
 }
 
 pub fn effect(effect: Effect) -> &'static str {

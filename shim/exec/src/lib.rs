@@ -18,6 +18,8 @@ use porta_plan::linux::Arch;
 use porta_plan::{Handoff, Plan, Printable, codec};
 
 use args::{Args, Source};
+#[cfg(target_os = "linux")]
+pub use linux::helper;
 use report::{Report, ReportFile};
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed stdio, and the command must
@@ -114,7 +116,8 @@ pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("porta: {message}\n").as_bytes());
 }
 
-pub(crate) trait Context<T> {
+/// Says what was being done when an error came.
+pub trait Context<T> {
     fn context<S: Display>(self, what: impl FnOnce() -> S) -> Result<T, String>;
 }
 

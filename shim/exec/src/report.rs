@@ -75,19 +75,7 @@ pub struct ReportFile(File);
 
 impl ReportFile {
     pub fn create(path: &Path) -> Result<Self, String> {
-        let mut options = File::options();
-        if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|stream| path.starts_with(stream)) {
-            options.append(true);
-        } else {
-            // An earlier run may have left a symlink here, aimed at a file that it could not write itself.
-            options.write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW);
-        }
-        match options.open(path) {
-            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
-                Err(format!("the report {} is a symlink; remove it", Printable(path)))
-            }
-            opened => opened.map(Self).context(|| format!("cannot write the report {}", Printable(path))),
-        }
+        open_for_writing(path, "report", false).map(Self)
     }
 
     pub fn write(mut self, report: &Report) {
@@ -98,5 +86,21 @@ impl ReportFile {
         }
         // Where it could not be protected, the command may have written more than we have. A pipe has no position.
         let _ = self.0.stream_position().and_then(|end| self.0.set_len(end));
+    }
+}
+
+pub(crate) fn open_for_writing(path: &Path, what: &str, append: bool) -> Result<File, String> {
+    let mut options = File::options();
+    if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|stream| path.starts_with(stream)) {
+        options.append(true);
+    } else {
+        // An earlier run may have left a symlink here, aimed at a file that it could not write itself.
+        options.write(true).create(true).append(append).truncate(!append).custom_flags(libc::O_NOFOLLOW);
+    }
+    match options.open(path) {
+        Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+            Err(format!("the {what} {} is a symlink; remove it", Printable(path)))
+        }
+        opened => opened.context(|| format!("cannot write the {what} {}", Printable(path))),
     }
 }

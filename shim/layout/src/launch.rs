@@ -11,7 +11,7 @@ use porta_plan::{Plan, Printable, Roots};
 
 use crate::Resolver;
 
-const BINARIES: [&str; 2] = ["porta", "porta-exec"];
+const BINARIES: [&str; 3] = ["porta", "porta-exec", "porta-proxy"];
 
 pub struct Launch {
     pub roots: Roots,

@@ -177,6 +177,8 @@ mod tests {
                 );
             }
         }
+        let proxy = Lowering { policy: &Policy::default(), abi: 10, namespaces: false };
+        filters.extend(Arch::ALL.map(|arch| (arch, super::super::syscalls::for_proxy(proxy, arch))));
         filters
     }
 

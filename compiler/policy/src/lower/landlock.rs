@@ -1,7 +1,7 @@
 //! The Landlock ruleset.
 
 use porta_plan::linux::{PathGrant, PortGrant, Ruleset, rights};
-use porta_plan::{Effect, FileRule, Fresh, Lookup, Network, ReadPolicy};
+use porta_plan::{Effect, FileRule, Fresh, Lookup, Network, Place, ReadPolicy};
 
 use super::{Lowering, abi};
 
@@ -33,6 +33,35 @@ pub fn ruleset(lowering: Lowering<'_>, mounts: &[FileRule]) -> Ruleset {
     }
     let scopes = since(abi::SCOPES, rights::SCOPE_ABSTRACT_SOCKETS | rights::SCOPE_SIGNALS);
     Ruleset { handled_fs, handled_net, scopes, paths: paths.collect(), ports }
+}
+
+pub fn for_proxy(lowering: Lowering<'_>) -> Ruleset {
+    // Whole directories, because resolv.conf is replaced when the network changes.
+    const READ: [&str; 9] = [
+        "/etc",
+        "/lib",
+        "/lib64",
+        "/mnt/wsl",
+        "/nix/store",
+        "/run/NetworkManager",
+        "/run/resolvconf",
+        "/run/systemd/resolve",
+        "/usr",
+    ];
+    const RESOLVERS: [&str; 3] = ["/run/avahi-daemon", "/run/nscd", "/run/systemd/resolve"];
+    let empty = ruleset(lowering, &[]);
+    let grants = READ
+        .map(|path| (path, rights::READ_FILE | rights::READ_DIR))
+        .into_iter()
+        .chain(RESOLVERS.map(|path| (path, rights::RESOLVE_UNIX)));
+    let grants = grants.filter(|(_, rights)| rights & empty.handled_fs != 0);
+    let paths = grants.map(|(path, rights)| PathGrant {
+        place: Place::absolute(path),
+        lookup: Lookup::Follow,
+        rights,
+        around_closed: false,
+    });
+    Ruleset { paths: paths.collect(), ..empty }
 }
 
 fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {

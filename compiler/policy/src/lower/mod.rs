@@ -46,7 +46,7 @@ pub fn lower(policy: &Policy, notes: &mut Notes, target: Target, problems: &mut 
         }
     };
     let mut namespaces = vec![Namespace::User, Namespace::Mount, Namespace::Pid, Namespace::Ipc];
-    namespaces.extend((policy.network == Network::None).then_some(Namespace::Network));
+    namespaces.extend(matches!(policy.network, Network::None | Network::Proxy(_)).then_some(Namespace::Network));
     Linux {
         arch: target.arch,
         landlock_abi: abi,
@@ -54,7 +54,19 @@ pub fn lower(policy: &Policy, notes: &mut Notes, target: Target, problems: &mut 
         hide_bound_sockets: abi < abi::RESOLVE_UNIX,
         with_namespaces: confine(true),
         without_namespaces: confine(false),
+        proxy: matches!(policy.network, Network::Proxy(_)).then(|| confine_proxy(target)),
         mounts,
+    }
+}
+
+/// It may use the network and read what name lookups need. It may write nothing, and start nothing.
+fn confine_proxy(target: Target) -> Confinement {
+    let lowering = Lowering { policy: &Policy::default(), abi: target.landlock_abi, namespaces: false };
+    let refusals = syscalls::for_proxy(lowering, target.arch);
+    Confinement {
+        gaps: BTreeSet::new(),
+        landlock: landlock::for_proxy(lowering),
+        seccomp: Filter { program: bpf::assemble(&refusals, target.arch), refusals },
     }
 }
 
@@ -93,6 +105,7 @@ fn namespace_gaps(lowering: Lowering<'_>) -> impl Iterator<Item = Gap> {
         (Gap::HostProcesses, true),
         (Gap::HostSockets, abi < abi::RESOLVE_UNIX),
         (Gap::PrivateTmp, policy.private_tmp),
+        (Gap::Proxy, matches!(policy.network, Network::Proxy(_))),
     ];
     gaps.into_iter().filter(move |&(_, opens)| opens && !namespaces).map(|(gap, _)| gap)
 }

@@ -26,6 +26,7 @@ const FORBIDDEN: &[&str] = &[
 const OPAQUE: &[&str] = &["clone3", "io_uring_enter", "io_uring_register", "io_uring_setup"];
 
 const CLONE_NEW_ANY: u32 = 0x7e02_0000;
+const CLONE_THREAD: u32 = 0x1_0000;
 const AT_EMPTY_PATH: u32 = 0x1000;
 const TIOCSTI: u32 = 0x5412;
 const TIOCLINUX: u32 = 0x541c;
@@ -86,6 +87,18 @@ pub fn refusals(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
     list.0
 }
 
+pub fn for_proxy(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
+    let mut list = Refusals(refusals(lowering, arch));
+    let legacy: &[_] = if arch == Arch::X86_64 { &["chmod", "fork", "vfork"] } else { &[] };
+    // New programs and processes, and what Landlock leaves open on files.
+    for name in ["execve", "execveat", "fchmod", "fchmodat", "fchmodat2"].iter().chain(legacy) {
+        list.add(name, &[], Errno::EPERM);
+    }
+    list.add("clone", &[Condition { mask: CLONE_THREAD, ..is(0, 0) }], Errno::EPERM);
+    list.0.sort_by(|a, b| a.syscall.cmp(&b.syscall));
+    list.0
+}
+
 fn sockets(lowering: Lowering<'_>, list: &mut Refusals) {
     let of_type = |kind| Condition { mask: SOCK_TYPE_MASK, ..is(1, kind) };
     let not_of_type = |kind| Condition { equal: false, ..of_type(kind) };
@@ -94,7 +107,7 @@ fn sockets(lowering: Lowering<'_>, list: &mut Refusals) {
     list.add("socket", &[is(0, AF_NETLINK), is_not(2, NETLINK_ROUTE)], Errno::EPROTONOSUPPORT);
 
     let mut refuse = |when: &[Condition], errno| list.add("socket", &[&[not_unix, not_netlink], when].concat(), errno);
-    if lowering.policy.network == Network::None && !lowering.namespaces {
+    if matches!(lowering.policy.network, Network::None | Network::Proxy(_)) && !lowering.namespaces {
         return refuse(&[], Errno::EPERM);
     }
     // Packet sockets, vsock and every other family: no namespace or Landlock rule holds them all.

@@ -83,14 +83,14 @@ fn values_that_may_be_secret(text: &str) -> Vec<Range<usize>> {
     text[start..].split_inclusive('\n').map(hide).collect()
 }
 
-struct Walk<'a> {
-    file: &'a Origin,
-    entries: Vec<Entry>,
+pub(super) struct Walk<'a> {
+    pub file: &'a Origin,
+    pub entries: Vec<Entry>,
     problems: &'a mut Problems,
 }
 
 impl Walk<'_> {
-    fn fault(&mut self, span: Range<usize>, problem: Problem) {
+    pub fn fault(&mut self, span: Range<usize>, problem: Problem) {
         self.problems.push(problem.at(&self.file.narrow(span)));
     }
 
@@ -123,6 +123,8 @@ impl Walk<'_> {
             (Shape::Table, DeValue::Table(table)) => {
                 table.iter().for_each(|(name, value)| self.variable(key, name, value))
             }
+            (Shape::Credentials, DeValue::Array(items)) => items.iter().for_each(|item| _ = self.credential(item)),
+            (Shape::Credentials, _) => self.wrong_type(value, "`[[credentials]]` above each one"),
             (Shape::Table, _) => self.wrong_type(value, "a table"),
             (Shape::Many | Shape::Commas, DeValue::Array(items)) => {
                 items.iter().for_each(|item| self.scalar(key, item))
@@ -162,7 +164,7 @@ impl Walk<'_> {
         key.read(text, &self.file.narrow(span), &mut self.entries, self.problems);
     }
 
-    fn wrong_type(&mut self, value: &Spanned<DeValue<'_>>, expected: &str) {
+    pub fn wrong_type(&mut self, value: &Spanned<DeValue<'_>>, expected: &str) {
         let problem = Problem::new(format!("this {} is of the wrong type", value.get_ref().type_str()));
         self.fault(value.span(), problem.help(format!("write {expected}")));
     }

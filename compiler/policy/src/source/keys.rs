@@ -2,7 +2,7 @@
 
 use porta_plan::Limit;
 
-use super::{Entry, Kind, Origin, Setting, values};
+use super::{Entry, Kind, Origin, Setting, hosts, values};
 use crate::{Problem, Problems};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum Shape {
     Commas,
     /// `NAME=VALUE` as a flag; a table in a file.
     Table,
+    /// Repeats as a flag; `[[credentials]]` in a file.
+    Credentials,
 }
 
 type Parser = fn(&str) -> Result<Option<Setting>, Problem>;
@@ -79,12 +81,36 @@ pub static KEYS: &[Key] = {
             .flag("allow-device", "Open a device, or a directory of devices")
             .project("sandbox.devices"),
         key(Switch, "", |_| Ok(Some(Setting::NoNet))).flag("no-net", "Close the network").project("sandbox.no-net"),
-        key(Commas, "*:PORT", values::allow_net)
-            .flag("allow-net", "Close the network but for TCP to this port")
+        key(Commas, "*:PORT|localhost:PORT", hosts::allow_net)
+            .flag("allow-net", "Close the network but for TCP to this port, on every host or on this one")
             .project("sandbox.network"),
         key(Commas, "PORT", |text| Ok(Some(Setting::AllowBind(values::port(text)?))))
             .flag("allow-bind", "With --allow-net, let the command listen on a port")
             .project("sandbox.bind"),
+        key(Commas, "PORT", |text| Ok(Some(Setting::Publish(values::port(text)?))))
+            .flag("publish", "Give the run a network of its own, and show this port of it on your loopback")
+            .project("sandbox.publish"),
+        key(Switch, "", |_| Ok(Some(Setting::LoopbackOnly)))
+            .flag("loopback-only", "Close the network, and refuse any rule that leaves this machine")
+            .project("sandbox.loopback-only"),
+        key(Commas, "HOST[:PORT]", |text| Ok(Some(Setting::ProxyAllow(hosts::host_rule(text)?))))
+            .flag("proxy-allow", "Reach only these hosts, through the proxy; *.example.com matches any depth")
+            .project("proxy.allow"),
+        key(Commas, "HOST[:PORT]", |text| Ok(Some(Setting::ProxyDeny(hosts::host_rule(text)?))))
+            .flag("proxy-deny", "Never reach these hosts")
+            .project("proxy.deny"),
+        key(One, "FILE", path_setting!(ProxyAudit))
+            .flag("proxy-audit", "Append each of the proxy's decisions to FILE, as JSON lines")
+            .project("proxy.audit"),
+        key(Many, "HOST=ADDRESS:PORT", hosts::resolve)
+            .flag("proxy-resolve", "Have the proxy reach HOST at this address")
+            .project("proxy.resolve"),
+        key(Many, "FILE", path_setting!(ProxyAuthority))
+            .flag("proxy-ca", "Trust the certificate authorities in this PEM file too")
+            .project("proxy.ca"),
+        key(Credentials, "NAME=HOST[/PATH]", hosts::credential)
+            .flag("credential", "Give the command a placeholder for your variable NAME, made real only for HOST")
+            .project("credentials"),
         key(Many, "PATH", path_setting!(AllowUnix))
             .flag("allow-unix", "Open one Unix socket of the host")
             .project("sandbox.unix"),

@@ -1,21 +1,24 @@
 //! The one source type. Flags, porta.toml and presets all parse to a list of [`Entry`].
 
+mod credentials;
 mod file;
+mod hosts;
 mod keys;
 mod origin;
 mod presets;
 mod values;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use porta_plan::linux::Arch;
-use porta_plan::{Gap, Limit, ReadPolicy};
+use porta_plan::{Binding, Gap, HostRule, Limit, ReadPolicy};
 
 pub use file::read_project_file;
 pub use keys::{KEYS, Key, Shape};
 pub use origin::{Kind, Origin};
 pub(crate) use presets::with_presets;
-pub use values::{endpoint, port};
+pub use values::port;
 
 use crate::Problems;
 
@@ -49,6 +52,19 @@ pub enum Setting {
     NoNet,
     AllowPort(u16),
     AllowBind(u16),
+    HostPort(u16),
+    Publish(u16),
+    LoopbackOnly,
+    ProxyAllow(HostRule),
+    ProxyDeny(HostRule),
+    ProxyResolve(HostRule, SocketAddr),
+    ProxyAudit(Spelling),
+    ProxyAuthority(Spelling),
+    Credential {
+        name: String,
+        source: Option<CredentialSpelling>,
+        bindings: Vec<Binding>,
+    },
     AllowUnix(Spelling),
     DenyUnix(regex_lite::Regex),
     LookupSocket(Spelling),
@@ -76,6 +92,14 @@ pub enum Spelling {
     UnderHome(PathBuf),
     /// Absolute, or relative to its origin's directory.
     Plain(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub enum CredentialSpelling {
+    Env(String),
+    File(Spelling),
+    Command(Vec<String>),
+    Keychain { service: String, account: Option<String> },
 }
 
 #[derive(Clone, Debug)]

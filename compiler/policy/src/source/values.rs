@@ -16,25 +16,30 @@ struct Grammar;
 /// `PATH_MAX`, less the NUL.
 const MAX_PATH_BYTES: usize = 4095;
 /// What `execve` takes for one argument or variable, less the NUL.
-const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
+pub(super) const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
 
-type Parsed = Result<Option<Setting>, Problem>;
+pub(super) type Parsed = Result<Option<Setting>, Problem>;
 
-struct Match<'a>(Pairs<'a, Rule>);
+pub(super) struct Match<'a>(Pairs<'a, Rule>);
 
 impl<'a> Match<'a> {
-    fn of(rule: Rule, text: &'a str, max_bytes: usize, otherwise: impl FnOnce() -> Problem) -> Result<Self, Problem> {
+    pub fn of(
+        rule: Rule,
+        text: &'a str,
+        max_bytes: usize,
+        otherwise: impl FnOnce() -> Problem,
+    ) -> Result<Self, Problem> {
         if text.len() > max_bytes {
             return Err(Problem::new(format!("this value is longer than the limit of {max_bytes} bytes")));
         }
         Grammar::parse(rule, text).map(Self).map_err(|_| otherwise())
     }
 
-    fn all(&self, rule: Rule) -> impl Iterator<Item = &'a str> {
+    pub fn all(&self, rule: Rule) -> impl Iterator<Item = &'a str> {
         self.0.clone().flatten().filter(move |pair| pair.as_rule() == rule).map(|pair| pair.as_str())
     }
 
-    fn get(&self, rule: Rule) -> Option<&'a str> {
+    pub fn get(&self, rule: Rule) -> Option<&'a str> {
         self.all(rule).next()
     }
 
@@ -149,24 +154,6 @@ pub fn landlock_abi(text: &str) -> Parsed {
 
 pub fn port(text: &str) -> Result<u16, Problem> {
     quantity(text, "a port", 1..=u16::MAX.into()).map(|port| port as u16)
-}
-
-/// `HOST:PORT`.
-pub fn endpoint(text: &str) -> Result<(&str, u16), Problem> {
-    let otherwise = || Problem::new("expected a host and a port").help("write, for example, `*:443`");
-    let found = Match::of(Rule::endpoint, text, MAX_PATH_BYTES, otherwise)?;
-    let number = found.get(Rule::number).ok_or_else(|| {
-        Problem::new("expected one port").help("name each port, or leave this out to keep the network open")
-    })?;
-    Ok((found.get(Rule::host).unwrap_or_default(), port(number)?))
-}
-
-pub fn allow_net(text: &str) -> Parsed {
-    match endpoint(text)? {
-        ("*", port) => Ok(Some(Setting::AllowPort(port))),
-        (_, port) => Err(Problem::new("a port rule cannot be limited to one host")
-            .help(format!("write `*:{port}` to open that port on every host"))),
-    }
 }
 
 pub fn deny_unix(text: &str) -> Parsed {

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
+use porta_plan::codec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +41,7 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize) {
 pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> Option<T> {
     let mut length = [0; size_of::<usize>()];
     socket.read_exact(&mut length).ok()?;
-    let mut body = vec![0; usize::from_ne_bytes(length)];
+    let mut body = vec![0; Some(usize::from_ne_bytes(length)).filter(|&length| length <= codec::MAX_BYTES)?];
     socket.read_exact(&mut body).ok()?;
     postcard::from_bytes(&body).ok()
 }

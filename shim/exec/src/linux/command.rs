@@ -19,6 +19,7 @@ use crate::{Context, Run};
 
 pub(super) struct Command<'a> {
     pub run: &'a Run,
+    pub env: &'a [CString],
     pub layout: &'a Layout<'a>,
     pub ceilings: &'a Ceilings<'a>,
     pub signals: &'a Signals,
@@ -51,21 +52,18 @@ impl Command<'_> {
     fn confine(&self, ruleset: RulesetCreated, filter: &[Instruction]) -> Result<(), String> {
         self.ceilings.apply()?;
         sys::close_on_exec_beyond_stdio().context(|| "cannot close inherited descriptors")?;
-        sys::drop_capabilities().context(|| "cannot drop capabilities")?;
-        // This sets no_new_privs too.
-        ruleset.restrict_self().context(|| "cannot apply the Landlock ruleset")?;
-        sys::install_filter(filter).context(|| "cannot apply the seccomp filter, and nothing runs without it")?;
+        restrict(ruleset, filter)?;
         self.signals.hand_back().context(|| "cannot restore signals")
     }
 
     /// Searches as `execvp` does. If it returns, it is with the first program that exists and why that did not start.
     fn exec(&self, arguments: &[CString]) -> Option<(PathBuf, Errno)> {
         let mut first = None;
-        for program in candidates(&self.run.command[0], &self.run.env) {
+        for program in candidates(&self.run.command[0], self.env) {
             let path = CString::new(program.as_os_str().as_bytes()).ok()?;
-            let mut errno = sys::execve(&path, arguments, &self.run.env);
+            let mut errno = sys::execve(&path, arguments, self.env);
             if errno == Errno::ENOEXEC && missing_grant::is_text(&program) {
-                errno = sys::execve(c"/bin/sh", &[&[c"sh".into(), path], &arguments[1..]].concat(), &self.run.env);
+                errno = sys::execve(c"/bin/sh", &[&[c"sh".into(), path], &arguments[1..]].concat(), self.env);
             }
             let is_named = program == self.run.command[0];
             if first.is_none() && (program.exists() || (is_named && errno == Errno::EACCES)) {
@@ -77,6 +75,13 @@ impl Command<'_> {
         }
         first
     }
+}
+
+pub fn restrict(ruleset: RulesetCreated, filter: &[Instruction]) -> Result<(), String> {
+    sys::drop_capabilities().context(|| "cannot drop capabilities")?;
+    // This sets no_new_privs too.
+    ruleset.restrict_self().context(|| "cannot apply the Landlock ruleset")?;
+    sys::install_filter(filter).context(|| "cannot apply the seccomp filter, and nothing runs without it")
 }
 
 /// Where the command's own PATH says that `name` may be.

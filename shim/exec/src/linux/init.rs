@@ -1,6 +1,7 @@
 //! The sandbox's first process: the steps of a launch, then upkeep, then the end.
 
 use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -16,12 +17,12 @@ use super::cgroup::Cgroup;
 use super::channel::{self, Event, Forward};
 use super::command::Command;
 use super::mounts::Mounts;
-use super::namespaces::Identity;
+use super::namespaces::{self, Identity};
 use super::processes::{self, Signals};
 use super::sys::{self, Status};
 use super::terminal::Terminal;
 use super::watch::Watch;
-use super::{Failure, Mode, hold, missing_grant, notices, ruleset};
+use super::{Failure, Mode, hold, missing_grant, notices, proxy, ruleset};
 use crate::report::{Outcome, Report, TIMED_OUT};
 use crate::{Context, Run, say};
 
@@ -35,6 +36,7 @@ pub(super) struct Init<'a> {
     pub signals: &'a Signals,
     pub terminal: &'a Terminal,
     pub cgroup: Option<&'a Cgroup>,
+    pub proxy: Option<&'a UnixStream>,
     pub socket: &'a UnixStream,
 }
 
@@ -45,6 +47,8 @@ struct Running<'a> {
     watch: Watch<'a>,
     ceilings: Ceilings<'a>,
     gaps: BTreeSet<Gap>,
+    /// Until it dies.
+    proxy: Option<&'a UnixStream>,
     /// When upkeep starts, until it has.
     settles: Option<Instant>,
 }
@@ -73,8 +77,9 @@ impl<'a> Init<'a> {
         let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode)?;
         let mut layout = Layout::new(&run.plan, &run.launch)?;
         let gaps = notices::open_gaps(run, mode, &layout)?;
-        let mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
+        let mut mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
         let ruleset = ruleset::build(&confinement.landlock, &mut layout, &run.launch.roots)?;
+        let env = self.proxy.zip(mounts.as_mut()).map(|(proxy, mounts)| self.meet_proxy(proxy, mounts)).transpose()?;
         notices::before_run(run, &layout, &gaps);
 
         // Init always leaves the caller's process group, so that it survives a SIGKILL sent there. The command leaves
@@ -89,7 +94,13 @@ impl<'a> Init<'a> {
         } else if !is_scoped && !self.terminal.exists() {
             leave()?;
         }
-        let command = Command { run, layout: &layout, ceilings: &ceilings, signals: self.signals };
+        let command = Command {
+            run,
+            env: env.as_ref().unwrap_or(&run.env),
+            layout: &layout,
+            ceilings: &ceilings,
+            signals: self.signals,
+        };
         let command = command.spawn(ruleset, &confinement.seccomp.program)?;
         let _ = leave();
         Ok(Running {
@@ -98,6 +109,7 @@ impl<'a> Init<'a> {
             watch: Watch::new(layout, mounts),
             ceilings,
             gaps,
+            proxy: self.proxy,
             settles: Some(Instant::now() + SETTLING),
         })
     }
@@ -114,6 +126,14 @@ impl<'a> Init<'a> {
         Ok(mounts)
     }
 
+    /// Returns the command's environment.
+    fn meet_proxy(&self, socket: &UnixStream, mounts: &mut Mounts) -> Result<Vec<CString>, String> {
+        namespaces::add_name_server_range().context(|| "cannot give the resolver its address")?;
+        mounts.use_stub_resolver()?;
+        let ready = proxy::await_ready(socket, self.socket)?;
+        proxy::environment(self.run, ready, |file| mounts.publish(&file.name, &file.text))
+    }
+
     fn see_out(&self, mut running: Running<'a>) -> Report {
         let (mut report, is_attended) = self.wait(&mut running);
         if self.mode.has_namespaces() {
@@ -121,7 +141,10 @@ impl<'a> Init<'a> {
         } else {
             processes::end_children(&[])
         }
-        let Running { mut watch, ceilings, gaps, .. } = running;
+        let Running { mut watch, ceilings, gaps, proxy, .. } = running;
+        if self.proxy.is_some() && proxy.is_none() {
+            report.error.get_or_insert("the proxy ended before the command did, which closed the network".into());
+        }
         let asks = is_attended && self.terminal.is_handed_over();
         let suspects = watch.finish();
         let kept =
@@ -149,7 +172,12 @@ impl<'a> Init<'a> {
         loop {
             let next = [deadline, running.settles, running.watch.due()].into_iter().flatten().min();
             let pause = next.map(|next| next.saturating_duration_since(Instant::now()));
-            let [has_signal, has_message] = processes::ready([self.signals.as_fd(), self.socket.as_fd()], pause);
+            let from_proxy = running.proxy.unwrap_or(self.socket);
+            let [has_signal, has_message, has_request] =
+                processes::ready([self.signals.as_fd(), self.socket.as_fd(), from_proxy.as_fd()], pause);
+            if running.proxy.take_if(|socket| has_request && proxy::serve_one(socket).is_none()).is_some() {
+                say("the proxy has ended, so the network is closed");
+            }
             if has_signal && let Some(report) = self.take_signals(running) {
                 let is_attended = report.outcome == Outcome::Exited;
                 return (report, is_attended);

@@ -8,6 +8,7 @@ mod ceilings;
 mod cgroup;
 mod channel;
 mod command;
+pub mod helper;
 mod hold;
 mod init;
 mod missing_grant;
@@ -16,6 +17,7 @@ mod namespaces;
 mod notices;
 pub mod probe;
 mod processes;
+mod proxy;
 mod ruleset;
 mod supervisor;
 #[allow(unsafe_code)]

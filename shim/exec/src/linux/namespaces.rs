@@ -1,12 +1,15 @@
 //! Entering the namespaces as oneself.
 
 use std::fs;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
 
 use nix::sched::CloneFlags;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::unistd::{Gid, Uid, getegid, geteuid};
 use porta_plan::linux::Namespace;
 
+use super::helper::{NAME_SERVER, NAME_SERVER_PREFIX};
 use super::sys;
 use crate::Context;
 
@@ -42,9 +45,32 @@ impl Identity {
             fs::write(file, text).context(|| format!("cannot write {file}"))?;
         }
         if namespaces.contains(&Namespace::Network) {
-            let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None);
-            socket.and_then(sys::bring_up_loopback).context(|| "cannot bring up loopback")?;
+            bring_up_loopback().context(|| "cannot bring up loopback")?;
         }
         Ok(())
     }
+}
+
+fn bring_up_loopback() -> nix::Result<()> {
+    let mut flags = [0; 16];
+    flags[..2].copy_from_slice(&(libc::IFF_UP as u16).to_ne_bytes());
+    sys::set_interface(any_socket()?, "lo", libc::SIOCSIFFLAGS, flags)
+}
+
+/// On loopback, a whole range is local once one address of it is.
+pub fn add_name_server_range() -> nix::Result<()> {
+    let socket = any_socket()?;
+    let netmask = Ipv4Addr::from_bits(u32::MAX << (32 - NAME_SERVER_PREFIX));
+    [(libc::SIOCSIFADDR, NAME_SERVER), (libc::SIOCSIFNETMASK, netmask)].into_iter().try_for_each(
+        |(request, address)| {
+            let mut sockaddr = [0; 16];
+            sockaddr[..2].copy_from_slice(&(libc::AF_INET as u16).to_ne_bytes());
+            sockaddr[4..8].copy_from_slice(&address.octets());
+            sys::set_interface(&socket, "lo:proxy", request, sockaddr)
+        },
+    )
+}
+
+fn any_socket() -> nix::Result<OwnedFd> {
+    socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
 }

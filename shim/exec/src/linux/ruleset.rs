@@ -9,9 +9,9 @@ use landlock::{RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
-use porta_layout::Layout;
+use porta_layout::{Layout, Resolver};
 use porta_plan::linux::{PathGrant, Ruleset, rights};
-use porta_plan::{Effect, Fresh, Lookup, Printable, Roots, Rule};
+use porta_plan::{Effect, Fresh, Lookup, Printable, Roots, Rule, Rules};
 
 use super::mounts::{file_type, open_exact};
 use super::sys;
@@ -20,7 +20,7 @@ use crate::Context;
 struct Builder<'a> {
     ruleset: RulesetCreated,
     handled: u64,
-    layout: &'a Layout<'a>,
+    rules: &'a Rules,
 }
 
 pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<RulesetCreated, String> {
@@ -30,7 +30,7 @@ pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<R
     };
     let paths: Vec<_> = plan.paths.iter().map(locate).collect();
     let ruleset = create(plan).context(|| "cannot create the Landlock ruleset")?;
-    let mut builder = Builder { ruleset, handled: plan.handled_fs, layout };
+    let mut builder = Builder { ruleset, handled: plan.handled_fs, rules: &layout.rules };
     for (grant, path) in plan.paths.iter().zip(&paths) {
         builder.grant(path, grant.rights, grant.around_closed)?;
     }
@@ -38,6 +38,17 @@ pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<R
         builder.grant(path, rights::WRITE, false)?;
     }
     builder.stdio()?;
+    Ok(builder.ruleset)
+}
+
+/// A helper's paths are absolute, and nothing is closed among them.
+pub fn for_helper(plan: &Ruleset) -> Result<RulesetCreated, String> {
+    let ruleset = create(plan).context(|| "cannot create the Landlock ruleset")?;
+    let (mut builder, mut resolver) =
+        (Builder { ruleset, handled: plan.handled_fs, rules: &Rules::default() }, Resolver::default());
+    for grant in &plan.paths {
+        builder.grant(&resolver.resolve(&grant.place.under("/".as_ref())).path, grant.rights, false)?;
+    }
     Ok(builder.ruleset)
 }
 
@@ -57,7 +68,7 @@ fn create(plan: &Ruleset) -> Result<RulesetCreated, RulesetError> {
 
 impl Builder<'_> {
     fn grant(&mut self, path: &Path, rights: u64, around_closed: bool) -> Result<(), String> {
-        let rules = &self.layout.rules;
+        let rules = self.rules;
         if rights != rights::RESOLVE_UNIX && rules.closing(path).is_some() {
             return Ok(());
         }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getpid};
-use porta_plan::Limit;
+use porta_plan::{Limit, Network};
 
 use super::cgroup::Cgroup;
 use super::channel::{self, Event, Forward};
 use super::processes::{self, Signals};
+use super::proxy::ProxyProcess;
 use super::terminal::Terminal;
 use super::witness::Witness;
 use super::{Mode, init, namespaces, sys};
@@ -45,17 +46,36 @@ impl<'a> Supervisor<'a> {
         };
         // With no PID namespace to end them, the command's processes fall to us if it kills init.
         let others = (!mode.has_namespaces()).then(processes::adopt_orphans).transpose()?;
+        let proxy = match &self.run.plan.policy.network {
+            Network::Proxy(policy) if mode.has_namespaces() => match ProxyProcess::start(self.run, policy) {
+                Ok(proxy) => Some(proxy),
+                Err(error) => return Ok(Report::refused(error)),
+            },
+            _ => None,
+        };
         let (identity, mut ours) = (namespaces::Identity::current(), Some(ours));
         let start = || {
             ours.take();
             let (signals, cgroup) = (&self.signals, self.cgroup.as_ref());
-            init::Init { run: self.run, mode, identity, signals, terminal: &self.terminal, cgroup, socket: &theirs }
-                .run();
+            init::Init {
+                run: self.run,
+                mode,
+                identity,
+                signals,
+                terminal: &self.terminal,
+                cgroup,
+                proxy: proxy.as_ref().map(|proxy| &proxy.socket),
+                socket: &theirs,
+            }
+            .run();
         };
         let init = sys::fork(flags, start).context(|| "cannot create them")?;
         drop(theirs);
         let ending = ours.and_then(|socket| self.stand_in(init, &socket));
         self.witness = None;
+        if let Some(mut proxy) = proxy {
+            proxy.has_served = matches!(&ending, Some(Ok(report)) if report.outcome != Outcome::NotStarted);
+        }
         let status = sys::wait(init.as_raw(), 0);
         others.inspect(|others| processes::end_children(others));
         self.terminal.take_back_if_abandoned();

@@ -1,12 +1,14 @@
 //! The calls that have no safe wrapper elsewhere. The shim has one thread, which several of these rely on.
 
-use std::ffi::{CStr, CString, c_int, c_long, c_uint};
+use std::ffi::{CStr, CString, c_int, c_long, c_uint, c_ulong};
 use std::fs::File;
+use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::Pid;
 use nix::{NixPath, Result};
 use porta_plan::linux::Instruction;
@@ -167,12 +169,24 @@ pub fn is_mount_root(file: impl AsFd) -> Result<bool> {
     Ok(found.stx_attributes & libc::STATX_ATTR_MOUNT_ROOT as u64 != 0)
 }
 
-pub fn bring_up_loopback(socket: impl AsFd) -> Result<()> {
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    (ifr_name[0], ifr_name[1]) = (b'l' as _, b'o' as _);
-    let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ } };
-    // SAFETY: this request reads an `ifreq`.
-    Errno::result(unsafe { libc::ioctl(raw(&socket), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+/// One of the `SIOCSIF*` requests, with its value.
+pub fn set_interface(socket: impl AsFd, name: &str, request: c_ulong, value: [u8; 16]) -> Result<()> {
+    let mut ifreq = [0u8; size_of::<libc::ifreq>()];
+    ifreq[..name.len()].copy_from_slice(name.as_bytes());
+    ifreq[libc::IFNAMSIZ..][..value.len()].copy_from_slice(&value);
+    // SAFETY: these requests copy in one `ifreq`, which is that many bytes.
+    Errno::result(unsafe { libc::ioctl(raw(&socket), request as _, &ifreq) }).map(drop)
+}
+
+/// Receives `bytes`, and the descriptor that was sent with them, if one was.
+pub fn receive_descriptor(socket: impl AsFd, bytes: IoSliceMut<'_>) -> Result<Option<OwnedFd>> {
+    let (mut space, mut bytes) = (nix::cmsg_space!(c_int), [bytes]);
+    let message = recvmsg::<()>(raw(&socket), &mut bytes, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let fd = message.cmsgs()?.find_map(|control| {
+        if let ControlMessageOwned::ScmRights(fds) = control { fds.first().copied() } else { None }
+    });
+    // SAFETY: the kernel has just made the descriptor, so nothing else owns it.
+    Ok(fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))
 }
 
 pub fn drop_capabilities() -> Result<()> {

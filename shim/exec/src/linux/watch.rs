@@ -67,6 +67,8 @@ impl<'a> Watch<'a> {
         if let Some(mounts) = &mut self.mounts {
             mounts.guard(&self.layout)?;
             mounts.regrant_replaced_files(&self.layout);
+            // Without it, names stop resolving, which is safe.
+            let _ = mounts.keep_stub_resolver();
         }
         let (is_complete, has_grown) = self.watch_directories();
         let owed = self.rested.max(now.checked_sub(SAVED_REST).unwrap_or(now)) + now.elapsed() * REST;

@@ -1,5 +1,6 @@
 //! The command's view of the files: the host's mounts read-only, with the plan's views laid over them.
 
+mod files;
 mod guards;
 mod regrant;
 mod scratch;
@@ -34,6 +35,8 @@ pub struct Mounts {
     beneath: BTreeMap<PathBuf, OwnedFd>,
     /// What was mounted after the launch, by path and by whether it is a pin. `None` during the launch.
     late: Option<BTreeMap<(PathBuf, bool), OwnedFd>>,
+    /// Our resolv.conf, and where it goes.
+    resolver: Option<(PathBuf, PathBuf)>,
     stdio: Vec<stdio::Reopened>,
 }
 
@@ -79,7 +82,7 @@ impl Mounts {
             }
             .map_err(refused(&rule.path))?;
         }
-        let mut mounts = Self { scratch, beneath, late: None, stdio: Vec::new() };
+        let mut mounts = Self { scratch, beneath, late: None, resolver: None, stdio: Vec::new() };
         mounts.guard(layout)?;
         mounts.stdio.extend(exposed.into_iter().filter_map(stdio::Exposed::reopen));
         mounts.late = Some(BTreeMap::new());

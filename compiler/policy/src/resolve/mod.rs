@@ -1,0 +1,212 @@
+//! Entries to a policy: paths are placed, values merged, and each rule's origin is kept.
+
+mod env;
+mod files;
+mod network;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use porta_plan::linux::Arch;
+use porta_plan::{Effect, EnvRule, Gap, HostRule, Limit, Place, Policy, Proxy, Roots};
+use regex_lite::Regex;
+
+use crate::source::{Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
+use crate::{Host, Problem, Problems};
+
+/// A part of the policy that has an origin.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    File(Effect, Place),
+    Name(String),
+    RepositoryName(String),
+    ReadPolicy,
+    PrivateTmp,
+    NoNet,
+    Connect(u16),
+    Bind(u16),
+    HostPort(u16),
+    Publish(u16),
+    LoopbackOnly,
+    Allow(HostRule),
+    Deny(HostRule),
+    Resolve(HostRule),
+    Authority(Place),
+    Audit,
+    Credential(String),
+    DeniedSockets(String),
+    Variable(String),
+    EnvFile(Place),
+    Limit(Limit),
+    Gap(Gap),
+}
+
+impl Subject {
+    /// Those from `Connect` to `Credential`.
+    fn is_network(&self) -> bool {
+        matches!(self, Self::Credential(_)) || (Self::Connect(0)..=Self::Audit).contains(self)
+    }
+}
+
+/// What the compiler knows beyond the plan.
+#[derive(Default)]
+pub struct Notes {
+    pub origins: BTreeMap<Subject, Origin>,
+    pub presets: Vec<String>,
+    /// As they were written, which decides where `porta run` starts.
+    pub mounts: Vec<(PathBuf, bool)>,
+    /// Grants that do not exist now. A launch refuses them, but a plan may be compiled ahead of them.
+    pub absent: Vec<Problem>,
+    pub literal_secrets: BTreeMap<String, String>,
+    pub(crate) targets: Vec<Arch>,
+    pub(crate) landlock_abi: Option<u8>,
+}
+
+impl Notes {
+    /// Points `problem` at where `subject` was written.
+    pub fn locate(&self, problem: Problem, subject: &Subject) -> Problem {
+        self.origins.get(subject).into_iter().fold(problem, Problem::at)
+    }
+}
+
+pub fn resolve(entries: Vec<Entry>, roots: &Roots, host: &dyn Host, problems: &mut Problems) -> (Policy, Notes) {
+    let mut resolver =
+        Resolver { roots, host, problems, policy: Policy::default(), notes: Notes::default(), later: Later::default() };
+    for Entry { setting, origin } in entries {
+        if let Some(subject) = resolver.take(setting, &origin) {
+            resolver.notes.origins.insert(subject, origin);
+        }
+    }
+    resolver.finish_files();
+    resolver.finish_network();
+    resolver.finish_env();
+    (resolver.policy, resolver.notes)
+}
+
+struct Resolver<'a> {
+    roots: &'a Roots,
+    host: &'a dyn Host,
+    problems: &'a mut Problems,
+    policy: Policy,
+    notes: Notes,
+    later: Later,
+}
+
+/// What can be settled only when every entry has been seen.
+#[derive(Default)]
+struct Later {
+    program: Option<String>,
+    default_mount: Option<Origin>,
+    unprotected: Vec<(Protected, Origin)>,
+    sources: Vec<(Place, Origin)>,
+    lookup_sockets: Vec<(Place, Origin)>,
+    denied_sockets: Vec<Regex>,
+    proxy: Proxy,
+    resolved: BTreeMap<HostRule, SocketAddr>,
+    env_files: Vec<EnvRule>,
+    variables: BTreeMap<String, EnvRule>,
+    passed: Vec<String>,
+}
+
+impl Resolver<'_> {
+    fn take(&mut self, setting: Setting, origin: &Origin) -> Option<Subject> {
+        match setting {
+            Setting::Command(program) => self.later.program = Some(program),
+            Setting::Argument(argument) => self.policy.command.push(argument),
+            Setting::Preset(PresetName::None) => self.notes.presets.push("none".into()),
+            Setting::Preset(PresetName::BuiltIn(name, _)) => self.notes.presets.push(name.into()),
+            Setting::Preset(PresetName::File(path)) => self.notes.presets.push(self.guarded(&path, origin).to_string()),
+            Setting::Source(path) => self.protect_source(Spelling::Plain(path), origin),
+            Setting::Mount { path, writable } => return Some(self.mount(&path, writable, origin)),
+            Setting::DefaultMount => self.later.default_mount = Some(origin.clone()),
+            Setting::ReadPolicy(reads) => {
+                self.policy.reads = reads;
+                return Some(Subject::ReadPolicy);
+            }
+            Setting::DenyRead(path) => return Some(self.guard(Effect::Close, &path, origin)),
+            Setting::CoverSockets(path) => return Some(self.guard(Effect::HideSockets, &path, origin)),
+            Setting::Protect(Protected::Path(path)) => return Some(self.guard(Effect::Protect, &path, origin)),
+            Setting::Protect(Protected::Name(name)) => {
+                self.policy.protected_names.insert(name.clone());
+                return Some(Subject::Name(name));
+            }
+            Setting::Unprotect(protected) => self.later.unprotected.push((protected, origin.clone())),
+            Setting::RepositoryName(name) => {
+                self.policy.repository_names.insert(name.clone());
+                return Some(Subject::RepositoryName(name));
+            }
+            Setting::AllowRead(path) => return Some(self.grant(Effect::Read, &path, origin).0),
+            Setting::AllowDevice(path) => return Some(self.grant(Effect::Device, &path, origin).0),
+            Setting::AllowUnix(path) => return Some(self.grant(Effect::Socket, &path, origin).0),
+            Setting::LookupSocket(path) => {
+                self.later.lookup_sockets.push((self.guarded(&path, origin), origin.clone()))
+            }
+            Setting::DenyUnix(regex) => {
+                let pattern = regex.as_str().to_owned();
+                self.later.denied_sockets.push(regex);
+                self.policy.denied_sockets.insert(pattern.clone());
+                return Some(Subject::DeniedSockets(pattern));
+            }
+            Setting::PrivateTmp => {
+                self.policy.private_tmp = true;
+                return Some(Subject::PrivateTmp);
+            }
+            Setting::NoNet => return Some(Subject::NoNet),
+            Setting::AllowPort(port) => return Some(Subject::Connect(port)),
+            Setting::AllowBind(port) => return Some(Subject::Bind(port)),
+            Setting::LoopbackOnly => return Some(Subject::LoopbackOnly),
+            Setting::HostPort(port) => {
+                return self.later.proxy.host_ports.insert(port).then_some(Subject::HostPort(port));
+            }
+            Setting::Publish(port) => return self.later.proxy.published.insert(port).then_some(Subject::Publish(port)),
+            Setting::ProxyAllow(rule) => {
+                return self.later.proxy.allow.insert(rule.clone()).then_some(Subject::Allow(rule));
+            }
+            Setting::ProxyDeny(rule) => {
+                return self.later.proxy.deny.insert(rule.clone()).then_some(Subject::Deny(rule));
+            }
+            Setting::ProxyResolve(rule, address) => {
+                self.later.resolved.insert(rule.clone(), address);
+                return Some(Subject::Resolve(rule));
+            }
+            Setting::ProxyAudit(path) => {
+                self.later.proxy.audit = Some(self.steering(path, origin));
+                return Some(Subject::Audit);
+            }
+            Setting::ProxyAuthority(path) => {
+                let place = self.steering(path, origin);
+                self.later.proxy.authorities.insert(place.clone());
+                return Some(Subject::Authority(place));
+            }
+            Setting::Credential { name, source, bindings } => {
+                return Some(self.credential(name, source, bindings, origin));
+            }
+            Setting::EnvFile(path) => return Some(self.env_file(path, origin)),
+            Setting::EnvPass(name) => {
+                self.later.passed.push(name.clone());
+                return Some(Subject::Variable(name));
+            }
+            Setting::Env { name, value } => return Some(self.variable(name.clone(), EnvRule::Set { name, value })),
+            Setting::Secret { name, value: None } => return Some(self.variable(name.clone(), EnvRule::Secret(name))),
+            Setting::Secret { name, value: Some(value) } => {
+                let subject = self.variable(name.clone(), EnvRule::LiteralSecret(name.clone()));
+                self.notes.literal_secrets.insert(name, value);
+                return Some(subject);
+            }
+            Setting::Limit(limit, 0) => drop(self.policy.limits.remove(&limit)),
+            Setting::Limit(limit, value) => {
+                self.policy.limits.insert(limit, value);
+                return Some(Subject::Limit(limit));
+            }
+            Setting::AcceptGap(gap) => {
+                self.policy.accepted_gaps.insert(gap);
+                return Some(Subject::Gap(gap));
+            }
+            Setting::Target(arch) if origin.kind() == Kind::Flag => self.notes.targets = vec![arch],
+            Setting::Target(arch) => self.notes.targets.push(arch),
+            Setting::LandlockAbi(abi) => self.notes.landlock_abi = Some(abi),
+        }
+        None
+    }
+}

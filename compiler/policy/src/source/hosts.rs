@@ -1,0 +1,73 @@
+//! The syntax of hosts, ports and credentials.
+
+use porta_plan::{Binding, Endpoint, Host, HostRule, Pattern};
+
+use super::Setting;
+use super::values::{self, MAX_VALUE_BYTES, Match, Parsed, Rule};
+use crate::Problem;
+
+fn not_a_host(text: &str) -> Problem {
+    let help = match text.split_once("://") {
+        Some(_) => "leave out the scheme; plain HTTP is `HOST:80`",
+        None => "write `example.com`, `*.example.com` or `example.com:22`",
+    };
+    Problem::new("expected a host").help(help)
+}
+
+fn rule_in(found: &Match<'_>) -> Result<HostRule, Problem> {
+    let host = found.get(Rule::host).map(|host| Host::parse(host).map_err(Problem::new)).transpose()?;
+    let pattern = match (found.get(Rule::wildcard), host) {
+        (_, None) => Pattern::Any,
+        (None, Some(host)) => Pattern::Exact(host),
+        (Some(_), Some(Host::Name(name))) => Pattern::Domain(name),
+        (Some(_), Some(Host::Address(_))) => return Err(Problem::new("an address has nothing beneath it")),
+    };
+    Ok(HostRule { pattern, port: found.get(Rule::number).map(values::port).transpose()? })
+}
+
+pub fn host_rule(text: &str) -> Result<HostRule, Problem> {
+    rule_in(&Match::of(Rule::host_rule, text, MAX_VALUE_BYTES, || not_a_host(text))?)
+}
+
+pub fn allow_net(text: &str) -> Parsed {
+    let usage = "write `*:PORT` for a port on every host, or `localhost:PORT`; leave it out to keep the network open";
+    match host_rule(text) {
+        Ok(HostRule { pattern: Pattern::Any, port: Some(port) }) => Ok(Some(Setting::AllowPort(port))),
+        Ok(HostRule { pattern: Pattern::Exact(host), port: Some(port) }) if host.is_localhost() => {
+            Ok(Some(Setting::HostPort(port)))
+        }
+        Ok(rule) if rule.pattern != Pattern::Any => {
+            Err(Problem::new("a port rule cannot be limited to one host").help(format!("use `--proxy-allow {rule}`")))
+        }
+        _ => Err(Problem::new("expected a host and a port").help(usage)),
+    }
+}
+
+pub fn resolve(text: &str) -> Parsed {
+    let usage = || Problem::new("expected HOST=ADDRESS:PORT").help("write, for example, `api.test=127.0.0.1:8443`");
+    let (host, address) = text.split_once('=').ok_or_else(usage)?;
+    Ok(Some(Setting::ProxyResolve(host_rule(host)?, address.parse().map_err(|_| usage())?)))
+}
+
+pub fn binding(text: &str) -> Result<Binding, Problem> {
+    let otherwise =
+        || not_a_host(text).help("write `HOST` or `HOST/PATH`, with a plain path: no `..`, `%`, `?` or `*`");
+    let found = Match::of(Rule::binding, text, MAX_VALUE_BYTES, otherwise)?;
+    let host = rule_in(&found)?;
+    if host.pattern == Pattern::Any {
+        return Err(Problem::new("a credential that goes to every host is no secret").help("name its hosts"));
+    }
+    if host.port == Some(Endpoint::HTTP) {
+        return Err(Problem::new("a credential is never sent over plain HTTP").help("leave out the port"));
+    }
+    Ok(Binding { host, path: found.all(Rule::segment).flat_map(|segment| ["/", segment]).collect() })
+}
+
+/// `NAME=HOST[/PATH][,MORE]`.
+pub fn credential(text: &str) -> Parsed {
+    let usage =
+        || Problem::new("expected NAME=HOST").help("the value is not written here: it comes from your variable NAME");
+    let (name, hosts) = text.split_once('=').ok_or_else(usage)?;
+    let bindings = values::list(hosts)?.into_iter().map(binding).collect::<Result<_, _>>()?;
+    Ok(Some(Setting::Credential { name: values::variable(name)?, source: None, bindings }))
+}

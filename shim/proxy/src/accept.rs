@@ -1,0 +1,74 @@
+//! Taking connections, up to a limit, and seeing the last of their data out when the run ends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::{AbortHandle, yield_now};
+use tokio::time::sleep;
+
+use crate::Shared;
+
+const MAX_CONNECTIONS: usize = 4096;
+const DRAINING: Duration = Duration::from_secs(2);
+const TOO_MANY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\nporta: the limit of 4096 connections is reached\n";
+
+pub struct Load {
+    slots: Semaphore,
+    sending: Sending,
+}
+
+/// Held while a connection may still have something of the command's to deliver.
+pub type Sending = Arc<()>;
+
+/// One of the [`MAX_CONNECTIONS`].
+pub type Slot = SemaphorePermit<'static>;
+
+impl Default for Load {
+    fn default() -> Self {
+        Self { slots: Semaphore::new(MAX_CONNECTIONS), sending: Arc::default() }
+    }
+}
+
+impl Load {
+    pub fn sending(&self) -> Sending {
+        Arc::clone(&self.sending)
+    }
+
+    /// A command may write and exit without waiting for an answer.
+    pub async fn drain(&self) {
+        let started = Instant::now();
+        // Connections that are still in a backlog get their turn.
+        yield_now().await;
+        while Arc::strong_count(&self.sending) > 1 && started.elapsed() < DRAINING {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+/// Runs `serve` on each connection. Aborting the handle closes the listener, and leaves the connections.
+pub fn each<F>(
+    shared: &'static Shared,
+    listener: TcpListener,
+    serve: impl Fn(TcpStream, Slot, Sending) -> F + Send + 'static,
+) -> AbortHandle
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let accept = async move {
+        loop {
+            match (listener.accept().await, shared.load.slots.try_acquire()) {
+                (Ok((stream, _)), Ok(slot)) => {
+                    let _ = stream.set_nodelay(true);
+                    tokio::spawn(serve(stream, slot, shared.load.sending()));
+                }
+                (Ok((stream, _)), Err(_)) => _ = nix::unistd::write(&stream, TOO_MANY),
+                // Out of descriptors, until some connection ends.
+                (Err(_), _) => sleep(Duration::from_millis(20)).await,
+            }
+        }
+    };
+    tokio::spawn(accept).abort_handle()
+}

@@ -1,0 +1,177 @@
+//! Real values back to placeholders, in whatever a server sends.
+
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use bytes::Bytes;
+use hyper::header::{HeaderMap, HeaderValue};
+use percent_encoding::utf8_percent_encode;
+
+use super::substitute::{IN_TARGET, UNRESERVED};
+use crate::secrets::Secret;
+
+/// Whether the end of a chunk is held back depends on no more of a value than this. If it depended on all of it, a
+/// command that can make a server echo could guess the value a byte at a time, by seeing what is held.
+const TELLING_BYTES: usize = 4;
+/// A shorter piece of base64 would turn up by chance.
+const MIN_BASE64_BYTES: usize = 12;
+
+/// Each spelling of each real value, and what the command sees in its place.
+pub struct Forms {
+    pairs: Vec<(String, String)>,
+    finder: AhoCorasick,
+    longest: usize,
+}
+
+impl Forms {
+    pub fn of(secrets: &[Secret], logins: &[(String, String)]) -> Self {
+        let mut pairs = logins.to_vec();
+        for Secret { value, placeholder, .. } in secrets {
+            let in_json = serde_json::Value::from(&**value).to_string();
+            let in_json = &in_json[1..in_json.len() - 1];
+            let in_urls = [IN_TARGET, UNRESERVED].map(|set| utf8_percent_encode(value, set).to_string());
+            let spellings = [value.clone(), in_json.to_owned(), in_json.replace('/', "\\/")].into_iter().chain(in_urls);
+            pairs.extend(spellings.map(|spelling| (spelling, placeholder.clone())));
+            // A login that was sent earlier, under any user name, and comes back now.
+            let inside_base64 = (0..3).map(|offset| (base64_core(value, offset), base64_core(placeholder, offset)));
+            pairs.extend(inside_base64.filter(|(real, _)| real.len() >= MIN_BASE64_BYTES));
+        }
+        pairs.sort();
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        let finder =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(pairs.iter().map(|(real, _)| real));
+        let finder = finder.expect("values and logins are limited to far less than the automaton can hold");
+        Self { longest: pairs.iter().map(|(real, _)| real.len()).max().unwrap_or_default(), pairs, finder }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
+    pub fn replace(&self, text: &[u8]) -> Vec<u8> {
+        self.finder.replace_all_bytes(text, &self.pairs.iter().map(|(_, shown)| shown).collect::<Vec<_>>())
+    }
+
+    pub fn replace_in_headers(&self, headers: &mut HeaderMap) {
+        for value in headers.values_mut().filter(|value| self.finder.is_match(value.as_bytes())) {
+            *value = HeaderValue::from_bytes(&self.replace(value.as_bytes())).unwrap_or(HeaderValue::from_static(""));
+        }
+    }
+
+    /// The first place at or after `from` where a value may have begun and not yet ended.
+    fn unfinished(&self, text: &[u8], from: usize) -> usize {
+        let may_begin = |rest: &[u8], real: &[u8]| {
+            rest.len() < real.len()
+                && real.starts_with(&rest[..rest.len().min(TELLING_BYTES)])
+                && !rest.iter().any(|byte| (*byte <= b' ' || *byte == b'"') && !real.contains(byte))
+        };
+        let mut places = from.max(text.len().saturating_sub(self.longest))..text.len();
+        places
+            .find(|&at| self.pairs.iter().any(|(real, _)| may_begin(&text[at..], real.as_bytes())))
+            .unwrap_or(text.len())
+    }
+}
+
+/// The characters of base64 that depend on `text` alone, when `offset` other bytes stand before it.
+fn base64_core(text: &str, offset: usize) -> String {
+    let encoded = BASE64_STANDARD_NO_PAD.encode([&[0; 2][..offset], text.as_bytes()].concat());
+    encoded.get((offset * 4).div_ceil(3)..(offset + text.len()) * 4 / 3).unwrap_or_default().to_owned()
+}
+
+/// Replaces in a stream, holding back only an end that may be the start of a value.
+pub struct Scrubber {
+    pub forms: Arc<Forms>,
+    held: Bytes,
+}
+
+impl Scrubber {
+    pub fn new(forms: Arc<Forms>) -> Self {
+        Self { forms, held: Bytes::new() }
+    }
+
+    pub fn push(&mut self, chunk: Bytes) -> Bytes {
+        let text = if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
+        let (mut replaced, mut done, mut end) = (Vec::new(), 0, self.forms.unfinished(&text, 0));
+        for found in self.forms.finder.find_iter(&text) {
+            if found.start() >= end {
+                break;
+            }
+            replaced.extend(&text[done..found.start()]);
+            replaced.extend(self.forms.pairs[found.pattern()].1.as_bytes());
+            done = found.end();
+            if done > end {
+                end = self.forms.unfinished(&text, done);
+            }
+        }
+        self.held = Bytes::copy_from_slice(&text[end..]);
+        if done == 0 {
+            return text.slice(..end);
+        }
+        replaced.extend(&text[done..end]);
+        replaced.into()
+    }
+
+    pub fn finish(&mut self) -> Bytes {
+        self.forms.replace(&std::mem::take(&mut self.held)).into()
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use base64::prelude::BASE64_STANDARD;
+
+    use super::*;
+
+    pub const VALUE: &str = "sk-ab/sk-abc+0123456789";
+
+    pub fn forms() -> Arc<Forms> {
+        let secret = |value: &str| Secret {
+            name: String::new(),
+            placeholder: "<P>".into(),
+            value: value.into(),
+            bindings: Vec::new(),
+        };
+        Arc::new(Forms::of(&[secret(VALUE), secret("sk-ab/s")], &[]))
+    }
+
+    #[test]
+    fn however_a_stream_is_cut_it_comes_out_as_if_whole() {
+        let (forms, mut random) = (forms(), fastrand::Rng::with_seed(6));
+        let pieces =
+            [VALUE, "sk-ab%2Fsk-abc%2B0123456789", "sk-ab\\/sk-abc+0123456789", "sk-ab/", "s", "k-", " ", "\n", "x"];
+        for _ in 0..5000 {
+            let text: String = (0..random.usize(..9)).map(|_| random.choice(pieces).unwrap()).collect();
+            let (mut scrubber, mut rest, mut out) =
+                (Scrubber::new(forms.clone()), Bytes::from(text.clone()), Vec::new());
+            while !rest.is_empty() {
+                out.extend(scrubber.push(rest.split_to(random.usize(..=rest.len().min(30)))));
+            }
+            out.extend(scrubber.finish());
+            assert_eq!(out, forms.replace(text.as_bytes()), "{text}");
+            assert!(!String::from_utf8(out).unwrap().contains("0123456789"), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_event_is_never_held_back() {
+        for event in ["data: sk-a\n\n", "{\"text\":\"sk-ab\"}", "tick 1"] {
+            assert_eq!(Scrubber::new(forms()).push(event.into()), event);
+        }
+    }
+
+    #[test]
+    fn what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one() {
+        let [right, wrong] = ["x sk-ab/", "x sk-aZZ"].map(|guess| Scrubber::new(forms()).push(guess.into()));
+        assert_eq!((&right[..], &wrong[..]), (&b"x "[..], &b"x "[..]));
+    }
+
+    #[test]
+    fn a_value_is_found_inside_any_login() {
+        for user in ["", "a", "ab", "abc"] {
+            let login = BASE64_STANDARD.encode(format!("{user}:{VALUE}"));
+            assert!(forms().replace(login.as_bytes()).len() < login.len() - 20);
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! Links `porta` and `porta-exec` statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
+//! Links all but the proxy statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
 //! launch, and `porta-exec` must run wherever it is copied.
 //!
 //! rustc names the C libraries after `-Bdynamic`, so `-static` alone does nothing. Linker scripts of the same names,
@@ -24,7 +24,7 @@ fn main() -> io::Result<()> {
     }
     for argument in [&format!("-L{}", directory.display()), "-static", "-no-pie"] {
         // The proxy stays dynamic, to resolve names as the host does.
-        for binary in ["porta", "porta-exec"] {
+        for binary in ["porta", "porta-exec", "porta-broker"] {
             println!("cargo::rustc-link-arg-bin={binary}={argument}");
         }
     }

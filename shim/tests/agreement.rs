@@ -1,6 +1,6 @@
 //! `porta can` and the kernel, on generated policies.
 
-use crate::support::{HOST, World};
+use crate::support::World;
 
 const DIRECTORIES: [&str; 9] = ["a", "a/a", "a/a/a", "a/a/b", "a/b", "a/b/a", "b", "b/a", "b/a/a"];
 
@@ -33,14 +33,11 @@ fn can_and_the_kernel_agree_on_every_path() {
     let wanted = if std::env::var_os("PORTA_TEST_ABI").is_some() { 8 } else { 60 };
     while compared < wanted {
         let flags = format!("--preset none {}", policy(&mut random));
-        let mut run = world.shell(&format!(
-            r#"porta run --accept-gap file-metadata,host-processes,host-sockets {flags} -- sh -c "$0" $PWD"#
-        ));
+        let mut run = world.shell(&format!(r#"porta run $GAPS {flags} -- sh -c "$0" $PWD"#));
         let probe = "true < $0/$d/f && r=0 || r=1; true >> $0/$d/f && w=0 || w=1; echo $d $r $w; done 2>/dev/null";
         let kernel = crate::support::Ran::of(run.arg(format!("{each} {probe}")));
         if kernel.status.code() == Some(125) {
-            let reasons =
-                ["closed", "protected", "also mounted", if HOST.namespaces { "closed" } else { "read-only-mounts" }];
+            let reasons = ["closed", "protected", "also mounted"];
             assert!(reasons.iter().any(|reason| kernel.stderr.contains(reason)), "{flags}: {kernel:#?}");
             continue;
         }

@@ -71,11 +71,11 @@ fn other_processes_are_out_of_sight_and_reach() {
     let mut other = crate::support::Started::of(&mut world.shell("echo ready; read line"));
     let pid = other.child.id();
     world.sh(&format!("kill -0 {pid} && cat /proc/{pid}/environ")).ok();
-    assert!(!world.run("", &format!("cat /proc/{pid}/environ")).status.success());
-    if HOST.namespaces || HOST.abi >= 6 {
-        assert!(!world.run("", &format!("kill -0 {pid}")).status.success());
+    for attempt in [format!("cat /proc/{pid}/environ"), format!("cat /proc/{pid}/cmdline"), format!("kill -0 {pid}")] {
+        world.run("", &attempt).exits(1);
     }
-    enforced_or_refused!(world, "", "host-processes");
-    world.run("", "echo /proc/[0-9]*").prints("/proc/1 /proc/2");
+    if HOST.namespaces {
+        world.run("", "set -- /proc/[0-9]*; echo $#").prints("2");
+    }
     other.finish();
 }

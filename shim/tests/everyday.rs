@@ -1,12 +1,9 @@
 //! What ordinary programs lean on, in every network mode.
 
-use crate::support::{HOST, World};
+use crate::support::World;
 
 fn network_modes() -> Vec<&'static str> {
-    [Some("-v ."), Some("-v . --no-net"), (HOST.abi >= 4).then_some("-v . --allow-net '*:443'")]
-        .into_iter()
-        .flatten()
-        .collect()
+    vec!["-v .", "-v . --no-net", "-v . --allow-net '*:443'"]
 }
 
 #[test]
@@ -50,9 +47,8 @@ os.execve(os.open('/bin/echo', os.O_RDONLY), ['echo', 'by descriptor'], {})";
 #[test]
 fn new_terminals_can_be_made() {
     let world = World::new();
-    enforced_or_refused!(world, "", "host-processes");
     for flags in network_modes() {
-        world.run(flags, "script -qec tty /dev/null").ok().prints("/dev/pts/0");
+        assert!(world.run(flags, "script -qec tty /dev/null").ok().stdout.starts_with("/dev/pts/"));
     }
 }
 
@@ -66,20 +62,28 @@ fn a_commit_works_with_the_network_closed() {
 }
 
 #[test]
-fn another_porta_inside_says_why_it_cannot_run() {
-    World::new().run("-v .", "porta run -v . -- true").refused("refuses namespaces");
-}
-
-#[test]
 fn a_file_on_stdin_gives_no_way_round_the_mounts_and_keeps_its_position() {
     let world = World::new().with("echo a | tee .envrc file > ~/.netrc; seq 3 > ../outside/input");
     world.sh("{ read one; porta run $GAPS -- sh -c 'read two'; cat; } < ../outside/input").prints("3");
     world.sh("porta run $GAPS -- cat /dev/stdin < ~/.netrc").ok().prints("a");
-    enforced_or_refused!(world, "-v .", "file-metadata");
     for change in ["sh -c 'echo b >> /dev/stdin'", "chmod 600 /dev/stdin"] {
         world.sh(&format!("porta run -v . -- {change} < file")).ok();
         for input in [".envrc", "../outside/input", "~/.netrc"] {
             world.sh(&format!("porta run -v . -- {change} < {input}")).denied();
         }
     }
+}
+
+#[test]
+fn another_porta_inside_works_or_says_why_not() {
+    let world = World::new();
+    let inner = "porta run -v . -- sh -c 'touch made; touch ../outside/x'";
+    let ran = world.run("-v . -v ../outside", inner);
+    // One seccomp listener is all that a process can have.
+    if crate::support::HOST.brokered {
+        ran.refused("the broker cannot stand in")
+    } else {
+        ran.denied()
+    };
+    assert_eq!(world.has("made"), !crate::support::HOST.brokered);
 }

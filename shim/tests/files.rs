@@ -26,7 +26,6 @@ fn a_file_outside_cannot_be_emptied_linked_or_moved() {
 #[test]
 fn modes_and_times_change_only_inside_the_mounts() {
     let world = World::new().with("touch file ../outside/file");
-    enforced_or_refused!(world, "-v .", "file-metadata");
     for change in ["chmod 777", "touch -c -d 2001-01-01"] {
         world.run("-v .", &format!("{change} file")).ok();
         world.run("-v .", &format!("{change} ../outside/file")).denied();
@@ -37,7 +36,6 @@ fn modes_and_times_change_only_inside_the_mounts() {
 fn the_most_specific_mount_wins() {
     let world = World::new().with("mkdir -p a/data/out");
     let flags = "-v a/data/out -v a/data:ro -v .";
-    enforced_or_refused!(world, flags, "read-only-mounts");
     world.run(flags, "touch a/x a/data/out/x && ls a/data").ok();
     world.run(flags, "touch a/data/x").denied();
     world.run(flags, "mv a b").denied();
@@ -48,9 +46,9 @@ fn a_read_only_mount_inside_tmp_is_read_only() {
     let world = World::new();
     let directory = world.sh("mktemp -d").stdout.trim().to_owned();
     let (read_only, writable) = (format!("-v {directory}:ro"), format!("touch {directory}/x"));
-    let ran = HOST.namespaces.then(|| world.run(&read_only, &writable));
+    let ran = world.run(&read_only, &writable);
     world.run("", &format!("{writable} && rm -r {directory}")).ok();
-    ran.inspect(|ran| _ = ran.denied());
+    ran.denied();
 }
 
 #[test]
@@ -67,7 +65,6 @@ fn closed_paths_answer_with_a_permission_error() {
 fn a_closed_path_beats_a_writable_mount() {
     let world = World::new().with("mkdir -p conf/keys; echo key > conf/keys/id; echo x > .env");
     let flags = "-v . --deny-read conf/keys --deny-read .env";
-    enforced_or_refused!(world, flags, "closed-paths");
     for attempt in
         ["touch conf/keys/new", "echo y > .env", "chmod 700 conf/keys", "mv conf moved", "rm .env", "ln .env l"]
     {
@@ -80,9 +77,13 @@ fn a_closed_path_beats_a_writable_mount() {
 #[test]
 fn making_a_directory_unsearchable_does_not_open_what_it_holds() {
     let world = World::new().with("mkdir conf; echo key > conf/id; chmod 0 conf");
-    enforced_or_refused!(world, "-v .", "protected-names");
-    world.run("-v . --deny-read conf/id", "chmod 700 conf; cat conf/id").denied().prints("");
-    world.run("-v .", "cat conf/id").ok();
+    let ran = world.run("-v . --deny-read conf/id", "chmod 700 conf; cat conf/id");
+    if HOST.namespaces {
+        ran.denied().prints("")
+    } else {
+        ran.refused("cannot look for")
+    };
+    world.run("-v .", "chmod 700 conf; cat conf/id").ok();
 }
 
 #[test]
@@ -92,7 +93,6 @@ fn allow_read_lifts_only_what_it_names() {
     world.run(flags, "cat ~/.ssh/known_hosts").ok().prints("hosts");
     world.run(flags, "cat ~/.ssh/id").denied();
     world.run("--allow-read ~/.ssh", "cat ~/.ssh/id").ok().prints("key");
-    enforced_or_refused!(world, "-v ~", "closed-paths");
     world.run(&format!("-v ~ {flags}"), "echo x >> ~/.ssh/known_hosts").denied();
     world.run("--allow-read ~/.ssh -v ~/.ssh", "echo x >> ~/.ssh/known_hosts").ok();
 }
@@ -118,7 +118,6 @@ fn a_closed_symlink_closes_its_target_even_when_home_is_a_symlink() {
 #[test]
 fn protected_names_cannot_be_written_removed_or_moved_away() {
     let world = World::new().with("mkdir -p .claude .vscode; echo a > .envrc; echo a > .claude/settings.json");
-    enforced_or_refused!(world, "-v .", "protected-names");
     for attempt in
         ["echo b > .envrc", "rm .envrc", "touch x; mv x .envrc", "touch .vscode/x", "mv .claude y", "ln .envrc l"]
     {
@@ -133,18 +132,17 @@ fn protected_names_cannot_be_written_removed_or_moved_away() {
 #[test]
 fn a_protected_symlink_protects_both_link_and_target() {
     let world = World::new().with("mkdir conf; echo a > conf/env; ln -s conf/env .envrc; ln -s conf/absent .mcp.json");
-    enforced_or_refused!(world, "-v .", "protected-names");
     for attempt in ["echo b > conf/env", "rm .envrc", "ln -sfn other .envrc", "mv conf moved", "rm .mcp.json"] {
         world.run("-v .", attempt).denied();
     }
-    world.run("-v .", "touch conf/other && echo b > .mcp.json").ok().says("held");
+    let through_dangling = world.run("-v .", "touch conf/other && echo made && echo b > .mcp.json");
+    if HOST.brokered { through_dangling.denied() } else { through_dangling.ok().says("held") }.prints("made");
     assert!(world.has(".mcp.json") && !world.has("conf/absent"));
 }
 
 #[test]
 fn a_mount_inside_tmp_cannot_be_moved_away() {
     let world = World::new();
-    enforced_or_refused!(world, "-v .", "protected-names");
     let ran = world.sh(r#"t=$(mktemp -d); mkdir $t/p $t/q; porta run -v $t/p -- sh -c "mv $t/q $t/r && echo ok; mv $t/p $t/s || mv $t $t.x"
         status=$?; rm -r $t; exit $status"#);
     ran.denied().prints("ok");
@@ -156,7 +154,6 @@ fn what_steers_the_next_run_is_protected() {
         "mkdir tools; cp ../bin/* tools; echo A=1 > vars; printf '[read]\\ndeny = []' > base.toml
          printf '[sandbox]\\npreset = \"base.toml\"\\nenv-file = \"vars\"' > policy.toml; porta compile policy.toml -o plan.bin",
     );
-    enforced_or_refused!(world, "-v . --preset base.toml", "protected-names");
     let append = |file| {
         world.sh(&format!("tools/porta-exec --report report.json plan.bin -- sh -c 'echo > new; mv new {file}'"))
     };

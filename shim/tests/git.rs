@@ -10,14 +10,18 @@ const COMMIT: &str = "echo x >> file && git add file && git commit -qm work";
 fn assert_unwritable(world: &World, flags: &str, paths: &[&str]) {
     for path in paths {
         world.run(flags, &format!("echo '# x' >> {path}")).denied();
-        world.run(&format!("{flags} --preset none"), &format!("test -w {path} || test -w $(dirname {path})")).ok();
+        world
+            .run(
+                &format!("{flags} --preset none"),
+                &format!("if test -e {path}; then true >> {path}; else touch {path} && rm {path}; fi"),
+            )
+            .ok();
     }
 }
 
 #[test]
 fn hooks_and_config_are_unwritable_and_cannot_be_swapped() {
     let world = World::new().with(&format!("{REPOSITORY}; git init -q sub; git init -q --bare remote.git"));
-    enforced_or_refused!(world, "-v .", "protected-names");
     assert_unwritable(
         &world,
         "-v .",
@@ -38,7 +42,6 @@ fn what_the_config_points_to_is_unwritable_too() {
          ln -s ../../scripts/check .git/hooks/pre-push"
     ));
     std::fs::write(world.root.join("home/.gitconfig"), "[core]\nhooksPath = global\n").unwrap();
-    enforced_or_refused!(world, "-v .", "protected-names");
     assert_unwritable(
         &world,
         "-v .",
@@ -53,7 +56,6 @@ fn submodules_at_any_depth_take_commits_but_keep_their_hooks() {
     world.run("-v .", &format!("cd vendor/lib/deep/inner && {COMMIT}")).ok();
     world.run("-v vendor/lib", COMMIT).ok();
     world.run("-v vendor/lib", "touch ../../.git/planted").denied();
-    enforced_or_refused!(world, "-v .", "protected-names");
     let inner = ".git/modules/vendor/lib/modules/deep/inner";
     let paths = [
         ".git/modules/vendor/lib/hooks/x",
@@ -81,7 +83,6 @@ fn a_linked_worktree_takes_commits_but_not_the_main_checkout() {
     );
     world.sh("git log -1 --format=%s tree").prints("work");
     world.run(flags, "touch ../../project/file").denied();
-    enforced_or_refused!(world, flags, "protected-names");
     let paths =
         ["config", "hooks/x", "worktrees/tree/commondir", "worktrees/tree/gitdir", "worktrees/tree/config.worktree"];
     let paths = paths.map(|path| format!("../../project/.git/{path}"));
@@ -159,7 +160,6 @@ fn a_tracked_protected_name_needs_unprotect_to_be_switched() {
     );
     world.run("-v . --unprotect .vscode", "git switch -q main").ok();
     assert_eq!(world.read(".vscode/s"), "one\n");
-    enforced_or_refused!(world, "-v .", "protected-names");
     world.run("-v .", "git switch -q two").says("unable to unlink");
     assert_eq!(world.read(".vscode/s"), "one\n");
 }

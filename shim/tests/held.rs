@@ -6,6 +6,7 @@ use crate::support::{OBEY, World, eventually};
 
 #[test]
 fn a_new_protected_name_is_held_whichever_way_it_came() {
+    where_names_are_held!();
     for (script, name, content) in [
         ("echo x > .envrc", ".envrc", ""),
         ("echo x > a; mv a .mcp.json", ".mcp.json", ""),
@@ -28,6 +29,7 @@ fn a_new_protected_name_is_held_whichever_way_it_came() {
 
 #[test]
 fn other_names_and_the_users_own_files_stay() {
+    where_names_are_held!();
     let world = World::new().with("echo mine > .envrc; echo old > .mcp.json.porta-held");
     world.run("-v .", "mkdir -p sub .claude; touch sub/.bashrc .claude/notes; echo new > .mcp.json").ok();
     assert!(world.has("sub/.bashrc") && world.has(".claude/notes"));
@@ -39,6 +41,7 @@ fn other_names_and_the_users_own_files_stay() {
 
 #[test]
 fn names_are_held_after_a_timeout_and_when_the_wrapper_is_killed() {
+    where_names_are_held!();
     let world = World::new();
     world.run("-v . --timeout 2", "touch .envrc; sleep 600").exits(124);
     assert!(world.has(".envrc.porta-held"));
@@ -51,6 +54,7 @@ fn names_are_held_after_a_timeout_and_when_the_wrapper_is_killed() {
 
 #[test]
 fn a_planted_commondir_is_held_while_the_command_still_runs() {
+    where_names_are_held!();
     let world = World::new().with("git init -q");
     let mut run = world.start("-v .", OBEY);
     assert_eq!(run.ask("echo ../evil > .git/commondir"), "yes");
@@ -60,6 +64,7 @@ fn a_planted_commondir_is_held_while_the_command_still_runs() {
 
 #[test]
 fn runs_side_by_side_hold_a_name_once() {
+    where_names_are_held!();
     let world = World::new();
     let mut runs = [world.start("-v .", OBEY), world.start("-v .", OBEY)];
     assert_eq!(runs[0].ask("touch .envrc"), "yes");
@@ -71,8 +76,8 @@ fn runs_side_by_side_hold_a_name_once() {
 
 #[test]
 fn a_held_credential_file_stays_closed() {
+    where_names_are_held!();
     let world = World::new();
-    enforced_or_refused!(world, "-v ~", "closed-paths");
     let mut run = world.start("-v ~", OBEY);
     world.sh("echo token > ~/.npmrc").ok();
     run.finish().says("held");
@@ -82,6 +87,7 @@ fn a_held_credential_file_stays_closed() {
 
 #[test]
 fn init_cannot_be_starved_of_descriptors() {
+    where_names_are_held!();
     let world = World::new();
     world.run("-v .", "prlimit --nofile=9:9 touch .envrc && prlimit --nofile=3:3 --pid $PPID").denied().says("held");
     assert!(!world.has(".envrc"));

@@ -28,16 +28,35 @@ fn nothing_runs_without_landlock_or_seccomp() {
     without(&world, libc::SYS_acct, ENOSYS, &run).ok().prints("ran");
 }
 
+const STEPS: [c_long; 5] =
+    [libc::SYS_clone, libc::SYS_open_tree, libc::SYS_mount_setattr, libc::SYS_mount, libc::SYS_move_mount];
+const SCRIPT: &str = "touch made; cat ~/.netrc; touch ../outside/x; echo > .envrc";
+
 #[test]
-fn namespaces_refused_at_any_step_refuse_the_run_with_a_line_to_paste() {
-    let world = World::new().with("echo key > ~/.netrc");
-    let script = "touch made; cat ~/.netrc; touch ../outside/x";
-    for call in [libc::SYS_clone, libc::SYS_open_tree, libc::SYS_mount_setattr, libc::SYS_mount, libc::SYS_move_mount] {
-        let refusal = without(&world, call, EPERM, &format!("porta run -v . -- sh -c '{script}'"));
-        refusal.refused("protected-names");
+fn where_namespaces_are_refused_at_any_step_the_broker_stands_in() {
+    let world = World::new().with("echo key > ~/.netrc; echo mine > .envrc");
+    for call in STEPS {
+        let ran = without(
+            &world,
+            call,
+            EPERM,
+            &format!("echo A=1 | porta run -v . --env-file /dev/stdin -- sh -c 'echo $A; {SCRIPT}'"),
+        );
+        assert!(!ran.denied().prints("1").stderr.contains("gap"));
+        assert_eq!((world.has("../outside/x"), world.read(".envrc").as_str()), (false, "mine\n"));
+        world.sh("rm made").ok();
+    }
+}
+
+#[test]
+fn with_no_broker_either_the_run_is_refused_with_a_line_to_paste() {
+    let world = World::new().with("echo key > ~/.netrc; rm ../bin/porta-broker");
+    for call in STEPS {
+        let refusal = without(&world, call, EPERM, &format!("porta run -v . -- sh -c '{SCRIPT}'"));
+        refusal.refused("protected-names").says("porta-broker");
         assert!(!world.has("made"));
         let pasted = without(&world, call, EPERM, refusal.stderr.lines().last().unwrap());
-        pasted.denied().prints("");
+        pasted.ok().prints("").says("Permission denied").says("held");
         assert_eq!(pasted.stderr.matches("accepted gap protected-names").count(), 1);
         assert!(!world.has("../outside/x"));
         world.sh("rm made").ok();
@@ -47,19 +66,6 @@ fn namespaces_refused_at_any_step_refuse_the_run_with_a_line_to_paste() {
 #[test]
 fn a_gap_is_not_used_where_the_host_needs_none() {
     let world = World::new().with("touch .envrc");
-    enforced_or_refused!(world, "-v . --accept-gap file-metadata,host-processes", "protected-names");
     let ran = world.run("-v . --accept-gap protected-names,file-metadata,host-processes", "echo x > .envrc");
     assert!(!ran.denied().stderr.contains("gap"));
-}
-
-#[test]
-fn a_rule_that_the_kernel_lacks_is_a_compile_error_until_accepted() {
-    let world = World::new();
-    for (flags, gap) in
-        [("--landlock-abi 3 --allow-net '*:443'", "network-ports"), ("--landlock-abi 8 --deny-unix x", "host-sockets")]
-    {
-        let refusal = world.sh(&format!("porta compile {flags}"));
-        let pasted = world.sh(refusal.refused("needs Landlock ABI").stderr.lines().last().unwrap());
-        assert!(pasted.ok().stdout.contains(&format!("accept-gap {gap}")));
-    }
 }

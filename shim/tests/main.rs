@@ -5,6 +5,7 @@
 mod support;
 
 mod agreement;
+mod broker;
 mod ceilings;
 mod environment;
 mod everyday;
@@ -18,8 +19,10 @@ mod network;
 mod outside_changes;
 mod plans;
 mod policy_files;
+mod setup;
 mod sockets;
 mod syscalls;
 mod terminal;
 mod toolchains;
+mod why;
 mod wrapper;

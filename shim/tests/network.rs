@@ -17,15 +17,6 @@ fn connect(port: u16) -> String {
     python(&format!("create_connection(('127.0.0.1', {port}))"))
 }
 
-macro_rules! ports_enforced_or_refused {
-    ($world:expr) => {
-        if HOST.abi < 4 {
-            $world.run(PORTS, "true").refused("network-ports");
-            return;
-        }
-    };
-}
-
 #[test]
 fn no_net_reaches_nothing_of_the_host() {
     in_own_network!();
@@ -44,7 +35,6 @@ fn no_net_reaches_nothing_of_the_host() {
 #[test]
 fn no_net_leaves_the_runs_own_loopback() {
     let world = World::new();
-    enforced_or_refused!(world, "--no-net", "refuses namespaces");
     let code =
         "for port in 0, 8080: server = create_server(('localhost', port)); create_connection(server.getsockname())";
     world.python("--no-net", &python(code)).ok();
@@ -54,7 +44,6 @@ fn no_net_leaves_the_runs_own_loopback() {
 fn port_rules_open_only_their_ports() {
     in_own_network!();
     let world = World::new();
-    ports_enforced_or_refused!(world);
     let _servers = ["127.0.0.1:4430", "127.0.0.1:4431"].map(|address| TcpListener::bind(address).unwrap());
     world.python(PORTS, &connect(4430)).ok();
     world.python(PORTS, &connect(4431)).denied();
@@ -69,7 +58,6 @@ fn port_rules_open_only_their_ports() {
 fn other_protocols_give_no_way_round_a_port_rule() {
     in_own_network!();
     let world = World::new();
-    ports_enforced_or_refused!(world);
     let _server = TcpListener::bind("127.0.0.1:4431").unwrap();
     // This setting belongs to the test's own network namespace.
     fs::write(
@@ -104,7 +92,6 @@ fn answer(query: &[u8]) -> Vec<u8> {
 fn names_resolve_under_port_rules() {
     in_own_network!();
     let world = World::new().with("echo nameserver 127.0.0.1 > ../resolv.conf; echo 'hosts: dns' > ../nsswitch.conf");
-    ports_enforced_or_refused!(world);
     let own_files = "mount -t tmpfs none /run; mount -t tmpfs none /mnt; cp -a /etc/passwd /etc/ld.so.cache $0/*.conf /mnt; mount --bind /mnt /etc";
     assert!(Command::new("sh").args(["-ec", own_files]).arg(&world.root).status().unwrap().success());
     let (streams, datagrams) = (TcpListener::bind("127.0.0.1:53").unwrap(), UdpSocket::bind("127.0.0.1:53").unwrap());
@@ -125,7 +112,7 @@ fn names_resolve_under_port_rules() {
         }
     });
     let look_up = python("print(gethostbyname('name.test'))");
-    world.python(&format!("{PORTS} --landlock-abi 4"), &look_up).ok().prints("127.0.0.9");
+    world.python(&format!("{PORTS} --landlock-abi 2"), &look_up).ok().prints("127.0.0.9");
     // As musl and Go do, which ignore RES_OPTIONS.
     let over_udp = world.python(&format!("{PORTS} -e RES_OPTIONS="), &look_up);
     assert_eq!(over_udp.stdout, if HOST.abi >= 10 { "127.0.0.9\n" } else { "" });

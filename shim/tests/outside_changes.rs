@@ -24,7 +24,6 @@ fn closed_paths_that_appear_or_are_replaced_are_closed() {
 #[test]
 fn protected_paths_that_are_replaced_are_protected_again() {
     let world = World::new().with("git init -q; mkdir data hooks; echo a > .envrc");
-    enforced_or_refused!(world, "-v .", "protected-names");
     let mut run = world.start("-v . -v data:ro", OBEY);
     for (change, path) in [
         ("git config a.b c", ".git/config"),
@@ -34,7 +33,7 @@ fn protected_paths_that_are_replaced_are_protected_again() {
         ("rmdir data; mkdir data", "data"),
     ] {
         world.sh(change).ok();
-        eventually(change, || run.ask(&format!("test -w {path}")) == "no");
+        eventually(change, || run.ask(&format!("touch {path}")) == "no");
     }
     assert_eq!(run.ask("touch file && git add file && git commit -m work"), "yes");
     assert_eq!(run.finish().ok().stderr, "");
@@ -43,6 +42,7 @@ fn protected_paths_that_are_replaced_are_protected_again() {
 
 #[test]
 fn a_protected_name_that_the_host_removed_cannot_be_put_back_unnoticed() {
+    where_names_are_held!();
     let world = World::new().with("echo mine > .envrc");
     let mut run = world.start("-v .", OBEY);
     world.sh("rm .envrc; sleep 2").ok();
@@ -54,13 +54,12 @@ fn a_protected_name_that_the_host_removed_cannot_be_put_back_unnoticed() {
 #[test]
 fn git_still_works_after_the_host_rewrites_its_global_config() {
     let world = World::new().with("git init -q");
-    enforced_or_refused!(world, "-v .", "protected-names");
     for flags in ["-v .", "-v . --read-policy strict --allow-read ~/.gitconfig"] {
         let mut run = world.start(flags, OBEY);
         for value in ["one", "two"] {
             world.sh(&format!("git config --global a.b {value}")).ok();
             eventually(flags, || run.ask("git commit --allow-empty -m work") == "yes");
         }
-        assert_eq!(run.ask("test -w ~/.gitconfig"), "no");
+        assert_eq!(run.ask("echo >> ~/.gitconfig"), "no");
     }
 }

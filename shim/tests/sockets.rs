@@ -20,8 +20,10 @@ fn connect(address: impl AsRef<Path>) -> String {
 
 /// The newest plan that this kernel runs, and one that has only covers to close sockets with.
 fn lowerings() -> Vec<String> {
-    let abis = [HOST.abi.min(10), HOST.abi.min(8)].into_iter().filter(|&abi| HOST.namespaces || abi >= 9);
-    abis.collect::<std::collections::BTreeSet<_>>().iter().map(|abi| format!("--landlock-abi {abi}")).collect()
+    std::collections::BTreeSet::from([HOST.abi.min(10), HOST.abi.min(8)])
+        .iter()
+        .map(|abi| format!("--landlock-abi {abi}"))
+        .collect()
 }
 
 #[test]
@@ -32,9 +34,7 @@ fn the_hosts_sockets_are_closed_in_every_network_mode_unless_named() {
     let paths =
         [world.root.join("home/s"), world.root.join("home/.gnupg/s"), world.project.join("s"), in_tmp.path().join("s")];
     let _listeners = paths.each_ref().map(|path| listen(path));
-    if lowerings().is_empty() {
-        world.sh("porta run -- true").refused("host-sockets");
-    }
+
     for abi in lowerings() {
         for (path, network) in paths.iter().zip(["", "--no-net", "", "--no-net"]) {
             let flags = format!("-v . {abi} {network}");
@@ -43,7 +43,9 @@ fn the_hosts_sockets_are_closed_in_every_network_mode_unless_named() {
             world.sh(&format!("porta can connect {} {flags}", path.display())).exits(1);
         }
         world.run(&format!("{abi} --allow-unix {}", paths[1].display()), &connect(&paths[0])).denied();
-        world.run(&format!("{abi} --private-tmp --allow-unix {}", paths[3].display()), &connect(&paths[3])).ok();
+        if HOST.namespaces {
+            world.run(&format!("{abi} --private-tmp --allow-unix {}", paths[3].display()), &connect(&paths[3])).ok();
+        }
     }
 }
 
@@ -60,7 +62,7 @@ for address in tempfile.mkdtemp(dir='.') + '/s', '\\0inside':
 }
 
 #[test]
-fn abstract_and_later_sockets_are_closed_where_the_kernel_can() {
+fn abstract_sockets_and_those_bound_later_are_closed() {
     in_own_network!();
     let world = World::new();
     let _abstract = UnixListener::bind_addr(&SocketAddr::from_abstract_name("bus").unwrap()).unwrap();
@@ -68,13 +70,10 @@ fn abstract_and_later_sockets_are_closed_where_the_kernel_can() {
     if HOST.namespaces {
         world.run("--no-net", &connect("\\0bus")).says("Connection refused");
     }
-    if HOST.abi >= 6 {
+    if HOST.abi >= 6 || HOST.brokered {
         world.run("", &connect("\\0bus")).denied();
     }
-    if HOST.abi < 9 {
-        world.sh("porta run --deny-unix late -- true").refused("host-sockets");
-        return;
-    }
+
     let mut run = world.start("-v . --deny-unix late", OBEY);
     let _late = listen(&world.project.join("late"));
     world.sh(&connect("late")).ok();
@@ -85,8 +84,7 @@ fn abstract_and_later_sockets_are_closed_where_the_kernel_can() {
 fn the_runtime_directory_is_covered_for_sockets_bound_later() {
     in_own_network!();
     let world = World::new();
-    enforced_or_refused!(world, "--landlock-abi 2", "host-sockets");
-    let script = r#"XDG_RUNTIME_DIR=$ROOT/outside exec porta run --landlock-abi 2 -- sh -c "$0""#;
+    let script = r#"XDG_RUNTIME_DIR=$ROOT/outside exec porta run $GAPS --landlock-abi 2 -- sh -c "$0""#;
     let mut run = crate::support::Started::of(world.shell(script).arg(OBEY));
     let _bus = listen(&world.root.join("outside/bus"));
     world.sh(&connect("../outside/bus")).ok();
@@ -99,13 +97,13 @@ fn name_lookup_sockets_are_open_unless_the_network_is_closed_or_they_are_denied(
     let world = World::new();
     let mut mount = std::process::Command::new("sh");
     assert!(mount.args(["-c", "mount -t tmpfs none /run && mkdir /run/nscd"]).status().unwrap().success());
-    // A datagram socket, so that the C library's own lookups fail at once rather than wait for an answer.
-    let _nscd = std::os::unix::net::UnixDatagram::bind("/run/nscd/socket").unwrap();
-    fs::set_permissions("/run/nscd/socket", Permissions::from_mode(0o777)).unwrap();
-    let reach = connect("/run/nscd/socket").replace("AF_UNIX", "AF_UNIX, socket.SOCK_DGRAM");
+    let nscd = listen("/run/nscd/socket".as_ref());
+    // Hanging up makes the C library's own lookups go on without it.
+    std::thread::spawn(move || nscd.incoming().for_each(drop));
+    let reach = connect("/run/nscd/socket");
     for abi in lowerings() {
         world.run(&abi, &reach).ok();
-        world.run(&format!("{abi} --deny-unix nscd --accept-gap host-sockets"), &reach).denied();
+        world.run(&format!("{abi} --deny-unix nscd"), &reach).denied();
         world.run(&format!("{abi} --no-net"), &reach).denied();
     }
 }

@@ -97,6 +97,7 @@ send('''$S python3 -c "import fcntl, termios; fcntl.ioctl(0, termios.TIOCGWINSZ,
 
 #[test]
 fn on_a_terminal_the_user_is_asked_before_a_name_is_held() {
+    where_names_are_held!();
     let world = World::new();
     let steps = r#"
 for name, answer in [('.envrc', 'n\n'), ('.mcp.json', '\n'), ('.bashrc', '\x03')]:

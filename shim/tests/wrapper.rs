@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use nix::sys::signal::Signal::*;
 use serde_json::json;
 
-use crate::support::{HOST, Started, World, eventually};
+use crate::support::{Started, World, eventually};
 
 #[test]
 fn the_report_and_the_exit_code_tell_every_ending_apart() {
@@ -156,7 +156,7 @@ fn two_hundred_runs_at_once_leave_nothing_behind() {
     let world = World::new().with("git init -q; touch .envrc; mkdir out; porta compile $GAPS -v . -o ../plan.bin");
     let state = || world.sh("find . -path ./out -prune -o -print | sort; grep -c $ROOT /proc/self/mountinfo").stdout;
     let before = state();
-    let refusal = if HOST.namespaces { "! (echo x >> .git/config) 2> /dev/null" } else { "true" };
+    let refusal = "! (echo x >> .git/config) 2> /dev/null";
     let all = format!(
         "mkfifo ../gate; exec 9<> ../gate
          for i in $(seq 200); do porta-exec ../plan.bin -- sh -c 'touch out/$0; cat; {refusal} && echo ok' $i < ../gate 9>&- 2> /dev/null & done

@@ -46,6 +46,15 @@ pub fn porta() -> Command {
                 let target = path("subject", "TARGET").required(true).help("A path; HOST:PORT or a socket; a port");
                 with_policy(can.args([action, target]), false)
             }),
+            command("learn", "Run a command confined, and print the lines of porta.toml that it lacks", |learn| {
+                with_policy(learn.args([words("COMMAND"), rest(), switch("write", "Add them to porta.toml")]), false)
+            }),
+            command("setup", "Let porta make namespaces where AppArmor restricts them, as on Ubuntu", |setup| {
+                setup.args([
+                    switch("dry-run", "Only say what would be done"),
+                    switch("undo", "Remove the copy and the profile"),
+                ])
+            }),
             command("check", "Say what this host can enforce", |check| check.arg(json())),
             command("init", "Write a porta.toml", |init| {
                 let runtime = Arg::new("runtime").required(true).value_parser(["native"]);
@@ -93,5 +102,9 @@ fn format() -> Arg {
 }
 
 fn json() -> Arg {
-    Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON")
+    switch("json", "Print JSON")
+}
+
+fn switch(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
 }

@@ -31,7 +31,6 @@ pub fn check(matches: &ArgMatches) -> Outcome {
     output::print(&format!("{platform}\n{}", lines.collect::<String>()))
 }
 
-#[cfg(target_os = "linux")]
 fn probe() -> (String, Vec<Primitive>) {
     use porta_exec::linux::probe;
 
@@ -47,20 +46,31 @@ fn probe() -> (String, Vec<Primitive>) {
         primitive(
             "user, PID, mount and network namespaces",
             "protected names, closed paths, other processes, loopback under --no-net",
-            "a run is refused unless it accepts the gaps",
+            "the broker stands in, more slowly; --private-tmp and --max-procs are refused",
             probe::namespaces().map_err(|why| format!("{why}. {}", probe::namespace_remedy())),
         ),
-        primitive("Landlock port rules", "--allow-net and --allow-bind", "those flags are refused", since(4, "6.7")),
+        primitive(
+            "the broker",
+            "--protect-mode broker, --why, port rules, and hosts without namespaces",
+            "those are refused unless they accept the gaps",
+            probe::broker(),
+        ),
+        primitive(
+            "Landlock port rules",
+            "--allow-net and --allow-bind",
+            "the broker alone enforces them",
+            since(4, "6.7"),
+        ),
         primitive(
             "Landlock scopes",
             "signals to the host, and its abstract sockets",
-            "abstract sockets are closed by --no-net only",
+            "abstract sockets are closed only by --no-net or the broker",
             since(6, "6.12"),
         ),
         primitive(
             "Landlock socket rules",
             "the host's Unix sockets, whenever they are bound",
-            "those bound at launch are covered, and --deny-unix is refused",
+            "those bound at launch are covered; the rest need the broker",
             since(9, "7.1"),
         ),
         primitive(
@@ -80,13 +90,4 @@ fn probe() -> (String, Vec<Primitive>) {
     ];
     let target = porta_plan::linux::Arch::HOST.map_or("an unsupported architecture", |arch| arch.target());
     (format!("{target}, Landlock ABI {}", abi.unwrap_or(0)), primitives)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn probe() -> (String, Vec<Primitive>) {
-    let found = Err("this platform is not supported".into());
-    (
-        std::env::consts::OS.into(),
-        vec![Primitive { name: "Linux", covers: "everything", otherwise: "nothing runs", found }],
-    )
 }

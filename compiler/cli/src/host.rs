@@ -22,10 +22,7 @@ impl ThisHost {
 
     /// Where the host has no Landlock, a plan can still be made; `porta-exec` will not run it.
     pub fn target() -> Target {
-        #[cfg(target_os = "linux")]
         let landlock_abi = porta_exec::linux::probe::landlock_abi().unwrap_or(NEWEST_ABI).min(NEWEST_ABI);
-        #[cfg(not(target_os = "linux"))]
-        let landlock_abi = NEWEST_ABI;
         Target { arch: Arch::HOST.unwrap_or(Arch::X86_64), landlock_abi }
     }
 }

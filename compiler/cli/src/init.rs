@@ -5,12 +5,12 @@ use std::io::Write;
 
 use clap::ArgMatches;
 use porta_policy::Problem;
-use toml::Value;
+use toml_edit::{Array, Value};
 
 use crate::{Outcome, command_line, output, sources};
 
 pub fn init(matches: &ArgMatches) -> Outcome {
-    let words = command_line::command(matches)?.into_iter().map(|word| word.into_string().map(Value::String));
+    let words = command_line::command(matches)?.into_iter().map(|word| word.into_string().map(Value::from));
     let words: Vec<_> = words.collect::<Result<_, _>>().map_err(|_| Problem::new("porta.toml can only hold UTF-8"))?;
     let Some((program, arguments)) = words.split_first() else {
         return Err(Problem::new("there is no command to write down").help("porta init native COMMAND").into());
@@ -20,7 +20,7 @@ pub fn init(matches: &ArgMatches) -> Outcome {
             .help("edit it, or remove it first")
             .into());
     }
-    let arguments = Value::Array(arguments.to_vec());
+    let arguments = Array::from_iter(arguments.to_vec());
     let text = format!(
         r#"# `porta up` runs this. `porta explain` shows all that it allows.
 args = {arguments}

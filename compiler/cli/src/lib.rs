@@ -9,15 +9,17 @@ mod compile;
 mod explain;
 mod host;
 mod init;
+mod learn;
 mod output;
 mod run;
+mod setup;
 mod sources;
 
 use std::path::PathBuf;
 
 use clap::ArgMatches;
 use porta_exec::report::{Report, ReportFile};
-use porta_plan::{Gap, Printable, REFUSED};
+use porta_plan::{Printable, REFUSED};
 use porta_policy::Problems;
 
 /// An exit code, or why nothing was done.
@@ -38,13 +40,6 @@ pub fn main() -> u8 {
         matches.try_get_one::<PathBuf>("report").ok().flatten().and_then(|path| std::path::absolute(path).ok());
     dispatch(name, matches).unwrap_or_else(|problems| {
         output::complain(&problems.render(output::has_color()));
-        if !problems.gaps.is_empty() {
-            let (before, after) = command_line::split();
-            output::complain(&format!(
-                "\nTo accept this:\n  {before} --accept-gap {}{after}\n",
-                Gap::list(problems.gaps.clone())
-            ));
-        }
         refuse(report, problems.to_string())
     })
 }
@@ -57,6 +52,8 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Outcome {
         "show" => compile::show(matches),
         "explain" => explain::explain(matches),
         "can" => can::can(matches),
+        "learn" => learn::learn(matches),
+        "setup" => setup::setup(matches),
         "check" => check::check(matches),
         _ => init::init(matches),
     }

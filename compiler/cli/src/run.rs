@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use clap::ArgMatches;
-use porta_plan::{Handoff, codec};
+use nix::sys::signal::{SigSet, Signal};
+use porta_exec::linux::handover;
+use porta_plan::{Handoff, Plan};
 use porta_policy::{Compiled, Problem};
 
-use crate::host::current_directory;
 use crate::sources::{self, Purpose};
 use crate::{Outcome, command_line};
 
@@ -42,44 +44,40 @@ pub fn working_directory(compiled: &Compiled, current: &Path) -> PathBuf {
     first.map_or(current, |(path, _)| path).to_owned()
 }
 
-fn launch(compiled: Compiled, mut command: Vec<OsString>, matches: &ArgMatches) -> Outcome {
-    let current = current_directory()?;
+fn launch(compiled: Compiled, command: Vec<OsString>, matches: &ArgMatches) -> Outcome {
+    let report = matches.get_one::<PathBuf>("report").map(PathBuf::as_path);
+    let Err(error) = prepare(compiled, command, report).and_then(|(plan, handoff, directory, arguments)| {
+        std::env::set_current_dir(directory)?;
+        handover::exec("porta-exec", &plan, &handoff, arguments.into_iter())
+    });
+    Err(Problem::new(format!("cannot start porta-exec, which must lie beside porta: {error}")).into())
+}
+
+/// For `porta learn`, which has more to do afterwards.
+pub fn run_to_end(compiled: Compiled, command: Vec<OsString>, report: &Path) -> io::Result<()> {
+    let (plan, handoff, directory, arguments) = prepare(compiled, command, Some(report))?;
+    let (_file, to_plan) = handover::plan_file(&plan, &handoff)?;
+    let mut shim =
+        Command::new(handover::sibling("porta-exec")?).args(to_plan).args(arguments).current_dir(directory).spawn()?;
+    // Ctrl-C ends the command, and what it was refused until then still counts.
+    SigSet::from(Signal::SIGINT).thread_block()?;
+    shim.wait().map(drop)
+}
+
+/// Also the directory to start in, and `porta-exec`'s arguments.
+fn prepare(
+    compiled: Compiled,
+    mut command: Vec<OsString>,
+    report: Option<&Path>,
+) -> io::Result<(Plan, Handoff, PathBuf, Vec<OsString>)> {
+    let current = std::env::current_dir()?;
     let directory = working_directory(&compiled, &current);
     // `./script` was typed where the caller is.
     if directory != current && command[0].as_encoded_bytes().contains(&b'/') && Path::new(&command[0]).exists() {
         command[0] = current.join(&command[0]).into();
     }
-    let report = matches.get_one::<PathBuf>("report").map(|path| ["--report".into(), current.join(path).into()]);
-    let arguments = report.into_iter().flatten().chain(["--".into()]).chain(command);
-    let handoff = Handoff { secrets: compiled.notes.literal_secrets, command_line: Some(command_line::split()) };
-    let plan = codec::encode_with_handoff(&compiled.plan, &handoff).map_err(io::Error::other);
-    let Err(error) = plan.and_then(|plan| {
-        std::env::set_current_dir(directory)?;
-        become_shim(&plan, arguments)
-    });
-    Err(Problem::new(format!("cannot start porta-exec, which must lie beside porta: {error}")).into())
-}
-
-#[cfg(target_os = "linux")]
-fn become_shim(plan: &[u8], arguments: impl Iterator<Item = OsString>) -> io::Result<std::convert::Infallible> {
-    use std::ffi::CString;
-    use std::os::fd::AsRawFd;
-    use std::os::unix::ffi::OsStringExt;
-    use std::os::unix::fs::FileExt;
-
-    use nix::sys::memfd::{MFdFlags, memfd_create};
-
-    let file = std::fs::File::from(memfd_create("porta-plan", MFdFlags::empty())?);
-    file.write_all_at(plan, 0)?;
-    // Never from PATH, where a sandboxed run may be able to write.
-    let shim = std::env::current_exe()?.with_file_name("porta-exec");
-    let words = [shim.into(), "--plan-fd".into(), file.as_raw_fd().to_string().into()].into_iter().chain(arguments);
-    let words = words.map(|word: OsString| CString::new(word.into_vec())).collect::<Result<Vec<_>, _>>()?;
-    // std's exec would reset SIGPIPE, which is the caller's to pass on.
-    Ok(nix::unistd::execv(&words[0], &words)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn become_shim(_: &[u8], _: impl Iterator<Item = OsString>) -> io::Result<std::convert::Infallible> {
-    Err(io::Error::other("this platform is not supported"))
+    let report = report.map(|path| ["--report".into(), current.join(path).into()]);
+    let arguments = report.into_iter().flatten().chain(["--".into()]).chain(command).collect();
+    let (secrets, command_line) = (compiled.notes.literal_secrets, Some(command_line::split()));
+    Ok((compiled.plan, Handoff { secrets, command_line, ..Handoff::default() }, directory, arguments))
 }

@@ -12,6 +12,8 @@ use crate::host::{ThisHost, current_directory};
 pub enum Purpose {
     /// To run or ask about here and now: for this host, with every grant in place.
     Now,
+    /// The same, with refusals listed.
+    Learning,
     /// For any target, and any later time.
     Later,
 }
@@ -31,17 +33,18 @@ pub fn compile(file: Option<&Path>, matches: &ArgMatches, purpose: Purpose) -> R
     }
     for key in KEYS {
         let values = key.flag.and_then(|flag| matches.try_get_many::<String>(flag).ok().flatten());
-        for value in values.into_iter().flatten() {
+        let implied = (purpose == Purpose::Learning && key.flag == Some("why")).then_some("");
+        for value in values.into_iter().flatten().map(String::as_str).chain(implied) {
             source::read_flag(key, value, &directory, &mut entries, &mut problems);
         }
     }
-    if purpose == Purpose::Now {
+    if purpose != Purpose::Later {
         entries.retain(|entry| !matches!(entry.setting, Setting::Target(_)));
     }
     let request = porta_policy::Request {
         project: &project,
         target: ThisHost::target(),
-        grants_must_exist: purpose == Purpose::Now,
+        grants_must_exist: purpose != Purpose::Later,
     };
     porta_policy::compile(entries, problems, &host, request)
 }

@@ -29,7 +29,7 @@ pub struct Verdict<'a> {
 }
 
 /// Sorted by the bytes of the path, so parents come before children and a subtree is one run.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rules {
     /// Rules on one path stand in reverse, because they are asked from the end.
     rules: Vec<Rule>,

@@ -52,7 +52,9 @@ impl Gap {
             Self::FileMetadata => "the modes, times and attributes of your files can be changed anywhere",
             Self::HostProcesses => "your other processes can be seen, and their shared memory reached",
             Self::HostSockets => "the host's Unix sockets can be reached",
-            Self::NetworkPorts => "every TCP port can be reached",
+            Self::NetworkPorts => {
+                "a random port can be listened on, and before Linux 6.7 every TCP port can be reached"
+            }
             Self::PrivateTmp => "/tmp is the host's",
             Self::ProtectedNames => "protected names, git hooks and git config can be written",
             Self::Proxy => "the proxy cannot be reached, so the network is closed altogether",

@@ -14,6 +14,7 @@ mod printable;
 mod proxy;
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,7 @@ pub use decide::{Access, Rule, Rules, Verdict};
 pub use gap::Gap;
 pub use host::{Endpoint, Host, why_guarded};
 pub use place::{Place, RawPath, Root, Roots};
-pub use policy::{Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ReadPolicy};
+pub use policy::{Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ProtectMode, ReadPolicy};
 pub use printable::{Printable, Quoted};
 pub use proxy::{Binding, Credential, CredentialSource, HostRule, Pattern, Proxy, Word};
 
@@ -39,10 +40,14 @@ pub struct Plan {
 }
 
 /// What `porta run` hands to `porta-exec` beside the plan. It lives in memory and is never stored.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Handoff {
     /// The values of the plan's [`EnvRule::LiteralSecret`] rules.
     pub secrets: BTreeMap<String, String>,
     /// The caller's command line, split where a flag can be inserted.
     pub command_line: Option<(String, String)>,
+    /// From `porta-exec` to `porta-broker`: the command's environment, since an env file may be readable only once.
+    pub environment: Option<Vec<CString>>,
+    /// And why the host refused namespaces, if it has.
+    pub no_namespaces: Option<String>,
 }

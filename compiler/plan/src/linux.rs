@@ -20,8 +20,10 @@ pub struct Linux {
     /// Also cover the user's runtime directory, and each socket that is bound at launch.
     pub hide_bound_sockets: bool,
     pub with_namespaces: Confinement,
-    /// Used where the host refuses namespaces, if every gap that then opens is accepted.
+    /// Where the host refuses them, the broker stands in.
     pub without_namespaces: Confinement,
+    /// The last resort, if every gap that it opens is accepted.
+    pub without_broker: Confinement,
     /// What `porta-proxy` applies to itself once it has its secrets.
     pub proxy: Option<Confinement>,
 }
@@ -69,6 +71,25 @@ pub struct Confinement {
     pub gaps: BTreeSet<Gap>,
     pub landlock: Ruleset,
     pub seccomp: Filter,
+    pub broker: Option<Broker>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Broker {
+    pub duties: Duties,
+    /// The broker's own, which bounds what a fault in it could give. The command's lies inside it.
+    pub landlock: Ruleset,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Duties {
+    /// Writes in mounts that hold something guarded.
+    pub writes: bool,
+    /// What namespaces would do: reads beside closed paths, modes and times, /proc, terminals, /dev/shm and signals.
+    pub host: bool,
+    /// Every socket, and not only Unix ones.
+    pub network: bool,
+    pub explains: bool,
 }
 
 /// Rights are the kernel's own bits; see [`rights`].
@@ -88,6 +109,8 @@ pub struct PathGrant {
     pub rights: u64,
     /// Granted entry by entry, so as to leave out the closed paths beneath it and `/dev`.
     pub around_closed: bool,
+    /// If anything beneath it is guarded, it is granted for reading only, and the broker does the writing.
+    pub unless_guarded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,7 +161,22 @@ pub struct Refusal {
     pub syscall: String,
     /// All of these must hold.
     pub when: Vec<Condition>,
-    pub errno: Errno,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    Fail(Errno),
+    /// It succeeds, and does nothing.
+    Pretend,
+    Broker,
+}
+
+impl From<Errno> for Answer {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno)
+    }
 }
 
 /// A test of the low 32 bits of one argument.

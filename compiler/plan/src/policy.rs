@@ -18,6 +18,9 @@ pub struct Policy {
     pub repository_names: BTreeSet<String>,
     /// The git config keys that a new repository may set without being held. `*` stands for any one part.
     pub inert_git_config: Vec<String>,
+    pub protect_mode: ProtectMode,
+    /// List what was refused, when the run ends.
+    pub explains: bool,
     pub private_tmp: bool,
     pub network: Network,
     /// Patterns of host sockets that must be closed for the whole run, or the run refused.
@@ -34,6 +37,26 @@ pub enum ReadPolicy {
     #[default]
     Open,
     Strict,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProtectMode {
+    /// Free, but a name that is absent can be created, and is held afterwards.
+    #[default]
+    Mounts,
+    Broker,
+}
+
+impl ProtectMode {
+    pub const ALL: [Self; 2] = [Self::Mounts, Self::Broker];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Mounts => "mounts",
+            Self::Broker => "broker",
+        }
+    }
 }
 
 impl ReadPolicy {

@@ -82,6 +82,6 @@ pub fn compile(
         arch: notes.targets.first().copied().filter(|_| !notes.targets.contains(&target.arch)).unwrap_or(target.arch),
         landlock_abi: notes.landlock_abi.unwrap_or(target.landlock_abi),
     };
-    let linux = lower::lower(&policy, &mut notes, target, &mut problems);
+    let linux = lower::lower(&policy, &mut notes, target);
     if problems.is_empty() { Ok(Compiled { plan: Plan { roots, policy, linux }, notes }) } else { Err(problems) }
 }

@@ -1,10 +1,9 @@
 //! Diagnostics: the fault, its place and a way out.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, LabeledSpan, NamedSource, Severity, SourceCode};
-use porta_plan::{Gap, Printable};
+use porta_plan::Printable;
 
 use crate::source::Origin;
 
@@ -24,8 +23,6 @@ pub struct Problems {
     shown: Vec<Problem>,
     unshown: usize,
     stopped: bool,
-    /// Accepting these would answer the problems that name them.
-    pub gaps: BTreeSet<Gap>,
 }
 
 impl Problem {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use porta_plan::linux::{Condition, Confinement, Linux, Refusal, rights};
+use porta_plan::linux::{Answer, Broker, Condition, Confinement, Linux, Refusal, Ruleset, rights};
 use porta_plan::{CredentialSource, Printable, Proxy, Word};
 use porta_plan::{Effect, EnvRule, FileRule, Fresh, Gap, Lookup, Network, Plan, Policy, Quoted, codec};
 
@@ -21,16 +21,21 @@ pub fn plan(plan: &Plan) -> String {
     let mut rules: Vec<_> = self::policy(policy).into_iter().map(|(line, _)| line).collect();
     rules.extend(policy.inert_git_config.iter().map(|key| format!("inert-git-config {}", Quoted(key))));
 
-    let [with, without] = [&linux.with_namespaces, &linux.without_namespaces].map(confinement);
-    let [in_with, in_without] = [&with, &without].map(|lines| lines.iter().collect::<HashSet<_>>());
-    let only = |lines: &[String], other: &HashSet<&String>, shared: bool| {
-        lines.iter().filter(|line| other.contains(line) == shared).cloned().collect::<Vec<_>>()
+    let all = [&linux.with_namespaces, &linux.without_namespaces, &linux.without_broker].map(confinement);
+    let sets = all.each_ref().map(|lines| lines.iter().collect::<HashSet<_>>());
+    let only = |index: usize, shared: bool| {
+        all[index]
+            .iter()
+            .filter(|line| sets.iter().all(|set| set.contains(line)) == shared)
+            .cloned()
+            .collect::<Vec<_>>()
     };
     let sections = [
         ("policy", rules),
-        ("on every host", only(&with, &in_without, true)),
-        ("with namespaces", [mounts(linux), only(&with, &in_without, false)].concat()),
-        ("without namespaces", [launch_gaps(), only(&without, &in_with, false)].concat()),
+        ("on every host", only(0, true)),
+        ("with namespaces", [mounts(linux), only(0, false)].concat()),
+        ("without namespaces", only(1, false)),
+        ("without namespaces or the broker", [launch_gaps(), only(2, false)].concat()),
         ("porta-proxy itself", linux.proxy.as_ref().map(confinement).unwrap_or_default()),
     ];
     let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
@@ -50,6 +55,10 @@ pub fn policy(policy: &Policy) -> Vec<Line> {
     }
     for name in &policy.repository_names {
         add(format!("protect-in-git {}", Quoted(name)), Subject::RepositoryName(name.clone()));
+    }
+    add(format!("protect-mode {}", policy.protect_mode.name()), Subject::ProtectMode);
+    if policy.explains {
+        add("why".into(), Subject::Why);
     }
     add(format!("tmp {}", if policy.private_tmp { "private" } else { "host" }), Subject::PrivateTmp);
     match &policy.network {
@@ -177,8 +186,21 @@ fn launch_gaps() -> Vec<String> {
 }
 
 fn confinement(confinement: &Confinement) -> Vec<String> {
-    let Confinement { gaps, landlock, seccomp } = confinement;
-    let mut lines: Vec<_> = gaps.iter().map(|gap| format!("gap {gap}")).collect();
+    let Confinement { gaps, landlock, seccomp, broker } = confinement;
+    let mut lines: Vec<_> = gaps.iter().map(|gap| format!("gap {gap}")).chain(ruleset(landlock)).collect();
+    lines.extend(["seccomp kill other-architectures".into(), "seccomp refuse x32 ENOSYS".into()]);
+    lines.extend(seccomp.refusals.iter().map(refusal));
+    if let Some(Broker { duties, landlock }) = broker {
+        let named =
+            [(duties.writes, "writes"), (duties.host, "host"), (duties.network, "network"), (duties.explains, "why")];
+        lines.extend(named.iter().filter(|(has, _)| *has).map(|(_, name)| format!("broker duty {name}")));
+        lines.extend(ruleset(landlock).iter().map(|line| format!("broker {line}")));
+    }
+    lines
+}
+
+fn ruleset(landlock: &Ruleset) -> Vec<String> {
+    let mut lines = Vec::new();
     for (verb, bits, names) in
         [("handle", landlock.handled_fs, FS), ("handle", landlock.handled_net, NET), ("scope", landlock.scopes, SCOPES)]
     {
@@ -186,12 +208,11 @@ fn confinement(confinement: &Confinement) -> Vec<String> {
     }
     lines.extend(landlock.paths.iter().map(|grant| {
         let around = if grant.around_closed { " around-closed" } else { "" };
-        format!("landlock allow {} {}{around}", grant.place, bit_names(grant.rights, FS))
+        let unless = if grant.unless_guarded { " read-only-if-guarded" } else { "" };
+        format!("landlock allow {} {}{around}{unless}", grant.place, bit_names(grant.rights, FS))
     }));
     let ports = landlock.ports.iter();
     lines.extend(ports.map(|grant| format!("landlock allow port {} {}", grant.port, bit_names(grant.rights, NET))));
-    lines.extend(["seccomp kill other-architectures".into(), "seccomp refuse x32 ENOSYS".into()]);
-    lines.extend(seccomp.refusals.iter().map(refusal));
     lines
 }
 
@@ -228,5 +249,10 @@ fn refusal(refusal: &Refusal) -> String {
         format!(" arg{argument}{mask}{}{value:#x}", if equal { "==" } else { "!=" })
     };
     let when: String = refusal.when.iter().map(condition).collect();
-    format!("seccomp refuse {}{when} {:?}", Quoted(&refusal.syscall), refusal.errno)
+    let call = format!("{}{when}", Quoted(&refusal.syscall));
+    match refusal.answer {
+        Answer::Fail(errno) => format!("seccomp refuse {call} {errno:?}"),
+        Answer::Pretend => format!("seccomp pretend {call}"),
+        Answer::Broker => format!("seccomp broker {call}"),
+    }
 }

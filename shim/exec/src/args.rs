@@ -16,10 +16,10 @@ Usage: porta-exec [--report FILE] [--project DIR] PLAN [-- COMMAND [ARGUMENT]...
 `porta compile -o PLAN` makes a plan, and `porta show PLAN` prints one.
 ";
 
-pub enum Source {
-    Stored(PathBuf),
-    /// From `porta run`, by descriptor.
-    Handed(i32),
+pub struct Source {
+    pub stored: Option<PathBuf>,
+    /// From `porta run` or `porta-exec`, by descriptor. It is read in place of the stored plan.
+    pub handed: Option<i32>,
 }
 
 pub struct Args {
@@ -32,7 +32,8 @@ pub struct Args {
 }
 
 pub fn parse(mut words: impl Iterator<Item = OsString>) -> Args {
-    let (mut source, mut report, mut project, mut help, mut fault) = (None, None, None, false, None);
+    let (mut stored, mut handed) = (None, None);
+    let (mut report, mut project, mut help, mut fault) = (None, None, false, None);
     while let Some(word) = words.next().filter(|word| word != "--") {
         let text = word.to_str().unwrap_or_default();
         let (flag, attached) = text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value.into())));
@@ -45,13 +46,13 @@ pub fn parse(mut words: impl Iterator<Item = OsString>) -> Args {
             "-h" | "--help" => help = true,
             "--report" => report = value().map(PathBuf::from),
             "--project" => project = value().map(PathBuf::from),
-            "--plan-fd" => source = value().and_then(|fd| fd.to_str()?.parse().ok()).map(Source::Handed),
+            "--plan-fd" => handed = handed.or(value().and_then(|fd| fd.to_str()?.parse().ok())),
             _ if flag.starts_with('-') => fault = fault.or(Some(format!("unknown flag {}", Printable(flag)))),
-            _ if source.is_some() => fault = fault.or(Some("the command goes after --".into())),
-            _ => source = Some(Source::Stored(word.clone().into())),
+            _ if stored.is_some() => fault = fault.or(Some("the command goes after --".into())),
+            _ => stored = Some(word.clone().into()),
         }
     }
-    let source = fault.map_or(source.ok_or("no plan is given".into()), Err);
+    let source = fault.map_or(Ok(Source { stored, handed }), Err);
     let source = source.map_err(|fault| format!("{fault}; see porta-exec --help"));
     Args { source, report, project, command: words.collect(), help }
 }

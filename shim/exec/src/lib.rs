@@ -1,9 +1,11 @@
 //! `porta-exec`: load a plan, apply it, run the command, and say how it ended. It knows no TOML, preset or path list.
 #![deny(unsafe_code)]
 
+#[cfg(not(target_os = "linux"))]
+compile_error!("porta runs on Linux only, and never runs a command unconfined");
+
 mod args;
 mod environment;
-#[cfg(target_os = "linux")]
 pub mod linux;
 pub mod report;
 
@@ -18,8 +20,8 @@ use porta_plan::linux::Arch;
 use porta_plan::{Handoff, Plan, Printable, codec};
 
 use args::{Args, Source};
-#[cfg(target_os = "linux")]
-pub use linux::helper;
+use linux::brokering::Serve;
+pub use linux::{brokering, helper};
 use report::{Report, ReportFile};
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed stdio, and the command must
@@ -51,9 +53,15 @@ pub(crate) struct Run {
     launch: Launch,
     command: Vec<OsString>,
     env: Vec<CString>,
+    /// Only in `porta-broker`.
+    serve: Option<Serve>,
 }
 
 pub fn main() -> u8 {
+    main_with(None)
+}
+
+pub fn main_with(serve: Option<Serve>) -> u8 {
     let args = args::parse(std::env::args_os().skip(1));
     let report_file = match args.report.as_deref().map(ReportFile::create).transpose() {
         Ok(file) => file,
@@ -63,16 +71,13 @@ pub fn main() -> u8 {
         let _ = std::io::stdout().write_all(args::USAGE.as_bytes()).and(std::io::stdout().flush());
         return 0;
     }
-    match prepare(args) {
-        #[cfg(target_os = "linux")]
+    match prepare(args, serve) {
         Ok(run) => linux::run(&run, report_file),
-        #[cfg(not(target_os = "linux"))]
-        Ok(_) => Report::refused("this platform is not supported".into()).announce(report_file),
         Err(message) => Report::refused(message).announce(report_file),
     }
 }
 
-fn prepare(args: Args) -> Result<Run, String> {
+fn prepare(args: Args, serve: Option<Serve>) -> Result<Run, String> {
     let source = args.source?;
     let (plan, handoff) = load(&source)?;
     if Arch::HOST != Some(plan.linux.arch) {
@@ -80,8 +85,7 @@ fn prepare(args: Args) -> Result<Run, String> {
         return Err(format!("the plan is for {}, and this is {host}", plan.linux.arch.target()));
     }
     let mut launch = Launch::capture(&plan, args.project.as_deref())?;
-    let stored = if let Source::Stored(path) = source { Some(path) } else { None };
-    for path in stored.iter().chain(&args.report) {
+    for path in source.stored.iter().chain(&args.report) {
         launch.steering.push(std::path::absolute(path).context(|| format!("cannot place {}", Printable(path)))?);
     }
     let command =
@@ -89,21 +93,20 @@ fn prepare(args: Args) -> Result<Run, String> {
     if command.is_empty() {
         return Err("the plan names no command; give one after --".into());
     }
-    let env = environment::build(&plan.policy.env, &handoff, &launch.roots)?;
-    Ok(Run { plan, handoff, launch, command, env })
+    let env = handoff
+        .environment
+        .clone()
+        .map_or_else(|| environment::build(&plan.policy.env, &handoff, &launch.roots), Ok)?;
+    Ok(Run { plan, handoff, launch, command, env, serve })
 }
 
 fn load(source: &Source) -> Result<(Plan, Handoff), String> {
-    match source {
-        Source::Stored(path) => Ok((load_plan(path)?, Handoff::default())),
-        #[cfg(target_os = "linux")]
-        Source::Handed(fd) => {
-            let file = linux::sys::adopt(*fd).context(|| format!("cannot use descriptor {fd}"))?;
-            codec::decode_with_handoff(file).context(|| "cannot use the plan that porta handed over")
-        }
-        #[cfg(not(target_os = "linux"))]
-        Source::Handed(_) => Err("this platform is not supported".into()),
-    }
+    let Some(fd) = source.handed else {
+        let path = source.stored.as_ref().ok_or("no plan is given; see porta-exec --help")?;
+        return Ok((load_plan(path)?, Handoff::default()));
+    };
+    let file = linux::sys::adopt(fd).context(|| format!("cannot use descriptor {fd}"))?;
+    codec::decode_with_handoff(file).context(|| "cannot use the plan that was handed over")
 }
 
 pub fn load_plan(path: &Path) -> Result<Plan, String> {

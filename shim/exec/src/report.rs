@@ -1,6 +1,7 @@
 //! How a run ended, for `--report` and for the exit code.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -36,6 +37,43 @@ pub struct Report {
     /// The accepted gaps that were open in this run.
     pub gaps: BTreeSet<Gap>,
     pub held: Vec<Held>,
+    /// Whether the sandbox refused the command anything. Known only with `--why`.
+    pub denied: Option<bool>,
+    pub denials: Vec<Denial>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Denial {
+    pub access: String,
+    pub target: String,
+    pub rule: String,
+    pub remedy: Option<Remedy>,
+}
+
+/// A flag's long name, and its value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Remedy {
+    pub flag: String,
+    pub value: String,
+}
+
+impl Remedy {
+    pub fn new(flag: &str, value: impl fmt::Display) -> Self {
+        Self { flag: flag.into(), value: value.to_string() }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {}", self.access, Printable(&self.target), self.rule)?;
+        let Some(Remedy { flag, value }) = &self.remedy else { return Ok(()) };
+        let flag = if flag == "mount" { "-v".into() } else { format!("--{flag}") };
+        // The command chose the value, and the user may paste it.
+        match value.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
+            true => write!(f, "; allow it with {flag} {value}"),
+            false => write!(f, "; allow it with {flag} '{}'", Printable(value.replace('\'', r"'\''"))),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,7 +85,17 @@ pub struct Held {
 
 impl Report {
     pub fn new(outcome: Outcome, exit_code: u8) -> Self {
-        Self { outcome, exit_code, signal: None, limit: None, error: None, gaps: BTreeSet::new(), held: Vec::new() }
+        Self {
+            outcome,
+            exit_code,
+            signal: None,
+            limit: None,
+            error: None,
+            gaps: BTreeSet::new(),
+            held: Vec::new(),
+            denied: None,
+            denials: Vec::new(),
+        }
     }
 
     pub fn signalled(signal: i32) -> Self {

@@ -11,7 +11,7 @@ use porta_plan::{Plan, Printable, Roots};
 
 use crate::Resolver;
 
-const BINARIES: [&str; 3] = ["porta", "porta-exec", "porta-proxy"];
+pub const BINARIES: [&str; 4] = ["porta", "porta-exec", "porta-broker", "porta-proxy"];
 
 pub struct Launch {
     pub roots: Roots,
@@ -86,4 +86,9 @@ fn bound_sockets() -> Result<Vec<PathBuf>, String> {
         (line[start] == b'/').then(|| PathBuf::from(OsStr::from_bytes(&line[start..])))
     });
     Ok(paths.collect())
+}
+
+pub fn is_in_container() -> bool {
+    let markers = ["/.dockerenv", "/run/.containerenv", "/run/systemd/container", "/var/run/secrets/kubernetes.io"];
+    markers.iter().any(|marker| Path::new(marker).exists()) || env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }

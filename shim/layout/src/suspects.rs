@@ -26,6 +26,11 @@ impl Suspects {
         Self { paths: creatable(layout).map(OsString::from).collect(), gone_since: BTreeMap::new() }
     }
 
+    /// For a run in which the broker refuses to create them. What appears is then the user's own.
+    pub fn none() -> Self {
+        Self { paths: Default::default(), gone_since: BTreeMap::new() }
+    }
+
     /// Takes in what a refresh found.
     pub fn update(&mut self, layout: &Layout<'_>) {
         let mut before = std::mem::take(&mut self.gone_since);

@@ -14,10 +14,13 @@ pub struct Host {
     pub namespaces: bool,
     /// The host has namespaces, and the tests refuse them as Docker does.
     pub pretends: bool,
+    /// The broker does the writing, so protected names are refused rather than held.
+    pub brokered: bool,
     pub is_root: bool,
 }
 
-/// PORTA_TEST_NAMESPACES=no runs the tests as on a host that refuses them. PORTA_TEST_ABI asserts the kernel's ABI.
+/// PORTA_TEST_NAMESPACES=no runs the tests as on a host that refuses them. 
+/// PORTA_TEST_BROKER=1 runs them with `--protect-mode broker`. PORTA_TEST_ABI asserts the kernel's ABI.
 pub static HOST: LazyLock<Host> = LazyLock::new(|| {
     let abi = probe::landlock_abi().unwrap();
     if let Ok(expected) = env::var("PORTA_TEST_ABI") {
@@ -29,7 +32,7 @@ pub static HOST: LazyLock<Host> = LazyLock::new(|| {
         Ok(_) => true,
         Err(_) => works() || lacks("user namespaces"),
     };
-    Host { abi, namespaces, pretends: !namespaces && works(), is_root: nix::unistd::geteuid().is_root() }
+    Host { abi, namespaces, pretends: !namespaces && works(), brokered: !namespaces || env::var_os("PORTA_TEST_BROKER").is_some(), is_root: nix::unistd::geteuid().is_root() }
 });
 
 /// Says that something is missing, which fails under CI. Always false.
@@ -43,6 +46,11 @@ pub fn lacks(what: &str) -> bool {
 
 pub fn has_program(name: &str) -> bool {
     Command::new("sh").args(["-c", "command -v $0", name]).output().unwrap().status.success()
+}
+
+/// As Docker does.
+pub fn refuse_namespaces(command: &mut Command) {
+    refuse(command, &[libc::SYS_clone, libc::SYS_unshare, libc::SYS_pidfd_getfd], libc::EPERM);
 }
 
 /// Makes `command` and its descendants get `errno` from each call. `clone` is refused only for a new user namespace.

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 pub use host::HOST;
-use porta_plan::Gap;
 
 const NOBODY: u32 = 65534;
 
@@ -23,11 +22,20 @@ macro_rules! need {
     };
 }
 
-/// For a rule that takes a mount. On a host without namespaces, checks that the run is refused for that gap instead.
+/// For a rule that only a namespace can enforce. On a host without them, checks that the run is refused instead.
 macro_rules! enforced_or_refused {
     ($world:expr, $flags:expr, $gap:expr) => {
         if !$crate::support::HOST.namespaces {
             $world.sh(&format!("porta run {} -- true", $flags)).refused($gap);
+            return;
+        }
+    };
+}
+
+/// For what only the default mode does. With the broker, `broker.rs` shows such names being refused instead.
+macro_rules! where_names_are_held {
+    () => {
+        if $crate::support::HOST.brokered {
             return;
         }
     };
@@ -59,8 +67,8 @@ impl World {
         let directory = tempfile::Builder::new().prefix("porta-test-").tempdir_in("/var/tmp").unwrap();
         let root = directory.path().canonicalize().unwrap();
         let built = Path::new(env!("CARGO_BIN_EXE_porta")).parent().unwrap().to_owned();
-        let script = r#"mkdir bin home project outside && { [ -z "$1" ] || chown "$1:$1" . home project outside; } &&
-            for name in porta porta-exec porta-proxy; do ln "$0/$name" bin 2>/dev/null || cp "$0/$name" bin; done"#;
+        let script = r#"mkdir bin home project outside && { [ -z "$1" ] || chown "$1:$1" . bin home project outside; } &&
+            for name in porta porta-exec porta-broker porta-proxy; do ln "$0/$name" bin 2>/dev/null || cp "$0/$name" bin; done"#;
         let mut setup = Command::new("sh");
         setup.args(["-c", script]).arg(env::var_os("PORTA_TEST_BIN").map_or(built, PathBuf::from));
         assert!(
@@ -82,18 +90,17 @@ impl World {
         self
     }
 
-    /// A shell outside the sandbox. `$GAPS` accepts every gap on a host without namespaces, and is empty elsewhere.
+    /// A shell outside the sandbox. `$GAPS` holds the flags that every run of this suite takes.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]).current_dir(&self.project).env_clear().stdin(Stdio::null()).process_group(0);
         command.env("HOME", self.root.join("home")).env("ROOT", &self.root).env("LANG", "C.UTF-8");
         command.env("PATH", format!("{}/bin:/usr/bin:/bin", self.root.display()));
-        if !HOST.namespaces {
-            let gaps = Gap::ALL.into_iter().filter(|gap| *gap != Gap::NetworkPorts);
-            command.env("GAPS", format!("--accept-gap {}", Gap::list(gaps)));
+        if HOST.brokered && HOST.namespaces {
+            command.env("GAPS", "--protect-mode broker");
         }
         if HOST.pretends {
-            host::refuse(&mut command, &[libc::SYS_clone, libc::SYS_unshare, libc::SYS_pidfd_getfd], libc::EPERM);
+            host::refuse_namespaces(&mut command);
         }
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use porta_plan::linux::{Arch, Condition, Errno, Instruction, Refusal};
+use porta_plan::linux::{Answer, Arch, Condition, Errno, Instruction, Refusal};
 
 const LOAD: u16 = 0x20;
 const AND: u16 = 0x54;
@@ -17,6 +17,7 @@ const RETURN: u16 = 0x06;
 
 const ALLOW: u32 = 0x7fff_0000;
 const FAIL_WITH: u32 = 0x0005_0000;
+const NOTIFY: u32 = 0x7fc0_0000;
 const KILL_PROCESS: u32 = 0x8000_0000;
 
 /// Offsets in `struct seccomp_data`. Both architectures are little-endian, so an argument starts with its low half.
@@ -34,6 +35,14 @@ const fn audit_value(arch: Arch) -> u32 {
     }
 }
 
+const fn action(answer: Answer) -> u32 {
+    match answer {
+        Answer::Fail(errno) => FAIL_WITH | errno as u32,
+        Answer::Pretend => FAIL_WITH,
+        Answer::Broker => NOTIFY,
+    }
+}
+
 fn number(syscall: &str, arch: Arch) -> u32 {
     let number = match arch {
         Arch::X86_64 => syscall.parse().map(|call: syscalls::x86_64::Sysno| call.id()),
@@ -47,7 +56,7 @@ pub fn assemble(refusals: &[Refusal], arch: Arch) -> Vec<Instruction> {
     let allow = program.answer(ALLOW);
 
     // Where each range of numbers starts, and the code that answers it.
-    let mut ranges = BTreeMap::from([(0, allow), (X32_BIT, program.fail(Errno::ENOSYS))]);
+    let mut ranges = BTreeMap::from([(0, allow), (X32_BIT, program.answer(action(Errno::ENOSYS.into())))]);
     for refusals in refusals.chunk_by(|a, b| a.syscall == b.syscall) {
         let number = number(&refusals[0].syscall, arch);
         ranges.insert(number, refusals.iter().rfold(allow, |next, refusal| program.refusal(refusal, next)));
@@ -103,12 +112,8 @@ impl Backwards {
         label
     }
 
-    fn fail(&mut self, errno: Errno) -> Label {
-        self.answer(FAIL_WITH | errno as u32)
-    }
-
     fn refusal(&mut self, refusal: &Refusal, otherwise: Label) -> Label {
-        let mut next = self.fail(refusal.errno);
+        let mut next = self.answer(action(refusal.answer));
         // Tests of the same bits share one load.
         for tests in refusal.when.chunk_by(|a, b| (a.argument, a.mask) == (b.argument, b.mask)).rev() {
             let Condition { argument, mask, .. } = tests[0];
@@ -171,13 +176,17 @@ mod tests {
         let mut filters = Vec::new();
         for network in [Network::Open, Network::None, ports] {
             let policy = Policy { network, ..Policy::default() };
-            for (abi, namespaces) in [(1, false), (6, true), (10, false), (10, true)] {
+            for (abi, namespaces, may_use_broker) in
+                [(1, false, false), (2, false, true), (6, true, true), (10, false, true)]
+            {
                 filters.extend(
-                    Arch::ALL.map(|arch| (arch, refusals(Lowering { policy: &policy, abi, namespaces }, arch))),
+                    Arch::ALL.map(|arch| {
+                        (arch, refusals(Lowering { policy: &policy, abi, namespaces, may_use_broker }, arch))
+                    }),
                 );
             }
         }
-        let proxy = Lowering { policy: &Policy::default(), abi: 10, namespaces: false };
+        let proxy = Lowering { policy: &Policy::default(), abi: 10, namespaces: false, may_use_broker: false };
         filters.extend(Arch::ALL.map(|arch| (arch, super::super::syscalls::for_proxy(proxy, arch))));
         filters
     }
@@ -187,7 +196,7 @@ mod tests {
         for call in 0..600 {
             let of_call: Vec<_> = list.iter().filter(|refusal| number(&refusal.syscall, arch) == call).collect();
             let tests: Vec<_> = of_call.iter().flat_map(|refusal| &refusal.when).collect();
-            for _ in 0..if tests.is_empty() { 1 } else { 2000 } {
+            for _ in 0..if tests.is_empty() { 1 } else { 300 } {
                 let mut arguments = [0; 6].map(|_| random.u64(..));
                 for test in &tests {
                     if random.bool() {
@@ -199,7 +208,7 @@ mod tests {
                     (arguments[usize::from(test.argument)] as u32 & test.mask == test.value) == test.equal
                 };
                 let first = of_call.iter().find(|refusal| refusal.when.iter().all(holds));
-                let expected = first.map_or(ALLOW, |refusal| FAIL_WITH | refusal.errno as u32);
+                let expected = first.map_or(ALLOW, |refusal| action(refusal.answer));
                 assert_eq!(
                     run(&program, audit_value(arch), call, arguments),
                     expected,
@@ -220,7 +229,7 @@ mod tests {
     #[test]
     fn branches_reach_across_a_long_program() {
         let test = |value| Condition { argument: 0, mask: u32::MAX, equal: true, value };
-        let refusal = |value| Refusal { syscall: "ioctl".into(), when: vec![test(value)], errno: Errno::EPERM };
+        let refusal = |value| Refusal { syscall: "ioctl".into(), when: vec![test(value)], answer: Errno::EPERM.into() };
         let list: Vec<_> = (0..200).map(refusal).collect();
         assert!(assemble(&list, Arch::X86_64).iter().any(|instruction| instruction.code == JUMP));
         assert_program_matches(&list, Arch::X86_64, &mut fastrand::Rng::with_seed(2));

@@ -15,8 +15,15 @@ pub fn ruleset(lowering: Lowering<'_>, mounts: &[FileRule]) -> Ruleset {
         | since(abi::RESOLVE_UNIX, rights::RESOLVE_UNIX);
     let paths = mounts.iter().filter_map(|rule| {
         let rights = rights_of(rule, lowering) & handled_fs;
-        let around_closed = !lowering.namespaces && rights == rights::READ;
-        (rights != 0).then(|| PathGrant { place: rule.place.clone(), lookup: rule.lookup, rights, around_closed })
+        let unless_guarded = lowering.brokers_writes() && rights & rights::MAKE != 0;
+        let around_closed = !lowering.namespaces && (rights == rights::READ || unless_guarded);
+        (rights != 0).then(|| PathGrant {
+            place: rule.place.clone(),
+            lookup: rule.lookup,
+            rights,
+            around_closed,
+            unless_guarded,
+        })
     });
 
     let (mut handled_net, mut ports) = (0, Vec::new());
@@ -31,8 +38,35 @@ pub fn ruleset(lowering: Lowering<'_>, mounts: &[FileRule]) -> Ruleset {
         ports.extend(grants.map(|(port, rights)| PortGrant { port, rights: rights & handled_net }));
         ports.retain(|grant| grant.rights != 0);
     }
+    if lowering.shares_loopback() && lowering.may_use_broker {
+        // Only the broker binds and connects.
+        handled_net = since(abi::TCP, rights::BIND_TCP | rights::CONNECT_TCP);
+    }
     let scopes = since(abi::SCOPES, rights::SCOPE_ABSTRACT_SOCKETS | rights::SCOPE_SIGNALS);
     Ruleset { handled_fs, handled_net, scopes, paths: paths.collect(), ports }
+}
+
+/// The same grants whole, and what the broker shares out of the host's /proc and /dev.
+pub fn for_broker(lowering: Lowering<'_>, mounts: &[FileRule]) -> Ruleset {
+    let own = ruleset(Lowering { may_use_broker: false, ..lowering }, mounts);
+    // A file that the host replaces loses its rule, so reads are left to the broker's own check.
+    let shared = [("/", rights::READ), ("/dev/ptmx", rights::DEVICE), ("/dev/pts", rights::DEVICE)]
+        .into_iter()
+        .filter(|_| !lowering.namespaces);
+    let added = shared.chain([("/proc", rights::READ)]).map(|(path, rights)| whole(path, rights & own.handled_fs));
+    let paths =
+        own.paths.iter().map(|grant| PathGrant { around_closed: false, ..grant.clone() }).chain(added).collect();
+    Ruleset { paths, ..own }
+}
+
+fn whole(path: &str, rights: u64) -> PathGrant {
+    PathGrant {
+        place: Place::absolute(path),
+        lookup: Lookup::Follow,
+        rights,
+        around_closed: false,
+        unless_guarded: false,
+    }
 }
 
 pub fn for_proxy(lowering: Lowering<'_>) -> Ruleset {
@@ -55,12 +89,7 @@ pub fn for_proxy(lowering: Lowering<'_>) -> Ruleset {
         .into_iter()
         .chain(RESOLVERS.map(|path| (path, rights::RESOLVE_UNIX)));
     let grants = grants.filter(|(_, rights)| rights & empty.handled_fs != 0);
-    let paths = grants.map(|(path, rights)| PathGrant {
-        place: Place::absolute(path),
-        lookup: Lookup::Follow,
-        rights,
-        around_closed: false,
-    });
+    let paths = grants.map(|(path, rights)| whole(path, rights));
     Ruleset { paths: paths.collect(), ..empty }
 }
 
@@ -68,6 +97,7 @@ fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {
     let Lowering { namespaces, policy, .. } = lowering;
     match rule.effect {
         _ if rule.lookup == Lookup::Link => 0,
+        Effect::Fresh(Fresh::Shm | Fresh::Proc) if !namespaces && lowering.may_use_broker => 0,
         Effect::Write | Effect::Fresh(Fresh::Shm | Fresh::Tmp) => rights::WRITE,
         Effect::ReadOnly | Effect::Read | Effect::System => rights::READ,
         Effect::Socket => rights::RESOLVE_UNIX,

@@ -1,17 +1,18 @@
-//! A policy to the Linux plan, twice: with namespaces, and for hosts that refuse them.
+//! A policy to the Linux plan, three times: with namespaces, with the broker in their place, and with neither.
 
 mod bpf;
+mod brokered;
 mod landlock;
 mod mounts;
 mod syscalls;
 
 use std::collections::BTreeSet;
 
-use porta_plan::linux::{Confinement, Filter, Linux, Namespace};
-use porta_plan::{Gap, Network, Policy};
+use porta_plan::linux::{Arch, Broker, Confinement, Duties, Filter, Linux, Namespace, Refusal};
+use porta_plan::{FileRule, Gap, Network, Policy, ProtectMode};
 
-use crate::resolve::{Notes, Subject};
-use crate::{Problem, Problems, Target};
+use crate::Target;
+use crate::resolve::Notes;
 
 /// The first Landlock ABI with each ability.
 mod abi {
@@ -30,30 +31,24 @@ struct Lowering<'a> {
     policy: &'a Policy,
     abi: u8,
     namespaces: bool,
+    may_use_broker: bool,
 }
 
-pub fn lower(policy: &Policy, notes: &mut Notes, target: Target, problems: &mut Problems) -> Linux {
-    let abi = target.landlock_abi;
-    let on_any_host = kernel_gaps(policy, notes, abi, problems);
+pub fn lower(policy: &Policy, notes: &mut Notes, target: Target) -> Linux {
+    let Target { arch, landlock_abi: abi } = target;
     let mounts = mounts::list(policy, abi, notes);
-    let confine = |namespaces| {
-        let lowering = Lowering { policy, abi, namespaces };
-        let refusals = syscalls::refusals(lowering, target.arch);
-        Confinement {
-            gaps: on_any_host.iter().copied().chain(namespace_gaps(lowering)).collect(),
-            landlock: landlock::ruleset(lowering, &mounts),
-            seccomp: Filter { program: bpf::assemble(&refusals, target.arch), refusals },
-        }
-    };
+    let confine =
+        |namespaces, may_use_broker| Lowering { policy, abi, namespaces, may_use_broker }.confinement(&mounts, arch);
     let mut namespaces = vec![Namespace::User, Namespace::Mount, Namespace::Pid, Namespace::Ipc];
     namespaces.extend(matches!(policy.network, Network::None | Network::Proxy(_)).then_some(Namespace::Network));
     Linux {
-        arch: target.arch,
+        arch,
         landlock_abi: abi,
         namespaces,
         hide_bound_sockets: abi < abi::RESOLVE_UNIX,
-        with_namespaces: confine(true),
-        without_namespaces: confine(false),
+        with_namespaces: confine(true, true),
+        without_namespaces: confine(false, true),
+        without_broker: confine(false, false),
         proxy: matches!(policy.network, Network::Proxy(_)).then(|| confine_proxy(target)),
         mounts,
     }
@@ -61,51 +56,66 @@ pub fn lower(policy: &Policy, notes: &mut Notes, target: Target, problems: &mut 
 
 /// It may use the network and read what name lookups need. It may write nothing, and start nothing.
 fn confine_proxy(target: Target) -> Confinement {
-    let lowering = Lowering { policy: &Policy::default(), abi: target.landlock_abi, namespaces: false };
-    let refusals = syscalls::for_proxy(lowering, target.arch);
-    Confinement {
-        gaps: BTreeSet::new(),
-        landlock: landlock::for_proxy(lowering),
-        seccomp: Filter { program: bpf::assemble(&refusals, target.arch), refusals },
-    }
+    let lowering =
+        Lowering { policy: &Policy::default(), abi: target.landlock_abi, namespaces: false, may_use_broker: false };
+    let seccomp = filter(syscalls::for_proxy(lowering, target.arch), target.arch);
+    Confinement { gaps: BTreeSet::new(), landlock: landlock::for_proxy(lowering), seccomp, broker: None }
 }
 
-/// The rules that this Landlock ABI cannot enforce. Each is an error unless its gap is accepted.
-fn kernel_gaps(policy: &Policy, notes: &Notes, abi: u8, problems: &mut Problems) -> BTreeSet<Gap> {
-    let mut gaps = BTreeSet::new();
-    for (subject, origin) in &notes.origins {
-        let (gap, needs, kernel, instead) = match subject {
-            Subject::Connect(_) if policy.network != Network::None => {
-                (Gap::NetworkPorts, abi::TCP, "6.7", "use --no-net")
-            }
-            Subject::DeniedSockets(_) => {
-                (Gap::HostSockets, abi::RESOLVE_UNIX, "7.1", "leave it out (sockets bound at launch are closed anyway)")
-            }
-            _ => continue,
+fn filter(refusals: Vec<Refusal>, arch: Arch) -> Filter {
+    Filter { program: bpf::assemble(&refusals, arch), refusals }
+}
+
+impl Lowering<'_> {
+    fn confinement(self, mounts: &[FileRule], arch: Arch) -> Confinement {
+        Confinement {
+            gaps: self.gaps(),
+            landlock: landlock::ruleset(self, mounts),
+            seccomp: filter(syscalls::refusals(self, arch), arch),
+            broker: self.duties().map(|duties| Broker { duties, landlock: landlock::for_broker(self, mounts) }),
+        }
+    }
+
+    /// `None` where the kernel can enforce everything alone.
+    fn duties(self) -> Option<Duties> {
+        let duties = Duties {
+            writes: self.brokers_writes(),
+            host: !self.namespaces,
+            network: self.has_port_rules() || self.shares_loopback() || self.broker_closes_sockets(),
+            explains: self.policy.explains,
         };
-        if abi >= needs {
-            continue;
-        }
-        gaps.insert(gap);
-        if !policy.accepted_gaps.contains(&gap) {
-            let message =
-                format!("this rule needs Landlock ABI {needs} (Linux {kernel}), and the plan is for ABI {abi}");
-            let help = format!("use a newer kernel, {instead}, or accept the gap `{gap}`: {}", gap.consequence());
-            problems.push(Problem::new(message).at(origin).help(help));
-            problems.gaps.insert(gap);
-        }
+        (self.may_use_broker && duties != Duties::default()).then_some(duties)
     }
-    gaps
-}
 
-fn namespace_gaps(lowering: Lowering<'_>) -> impl Iterator<Item = Gap> {
-    let Lowering { policy, abi, namespaces } = lowering;
-    let gaps = [
-        (Gap::FileMetadata, true),
-        (Gap::HostProcesses, true),
-        (Gap::HostSockets, abi < abi::RESOLVE_UNIX),
-        (Gap::PrivateTmp, policy.private_tmp),
-        (Gap::Proxy, matches!(policy.network, Network::Proxy(_))),
-    ];
-    gaps.into_iter().filter(move |&(_, opens)| opens && !namespaces).map(|(gap, _)| gap)
+    fn brokers_writes(self) -> bool {
+        self.may_use_broker && (!self.namespaces || self.policy.protect_mode == ProtectMode::Broker)
+    }
+
+    fn has_port_rules(self) -> bool {
+        matches!(self.policy.network, Network::Ports { .. })
+    }
+
+    /// The network is closed, and there is no namespace to close it with.
+    fn shares_loopback(self) -> bool {
+        !self.namespaces && matches!(self.policy.network, Network::None | Network::Proxy(_))
+    }
+
+    fn broker_closes_sockets(self) -> bool {
+        self.may_use_broker
+            && self.abi < abi::RESOLVE_UNIX
+            && (self.brokers_writes() || !self.policy.denied_sockets.is_empty())
+    }
+
+    fn gaps(self) -> BTreeSet<Gap> {
+        let has_neither = !self.namespaces && !self.may_use_broker;
+        let gaps = [
+            (Gap::FileMetadata, has_neither),
+            (Gap::HostProcesses, has_neither),
+            (Gap::HostSockets, has_neither && self.abi < abi::RESOLVE_UNIX),
+            (Gap::NetworkPorts, has_neither && self.has_port_rules()),
+            (Gap::PrivateTmp, !self.namespaces && self.policy.private_tmp),
+            (Gap::Proxy, has_neither && matches!(self.policy.network, Network::Proxy(_))),
+        ];
+        gaps.into_iter().filter(|&(_, opens)| opens).map(|(gap, _)| gap).collect()
+    }
 }

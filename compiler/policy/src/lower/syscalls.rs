@@ -1,9 +1,8 @@
 //! The system calls that are refused, and why. Constants are spelt out because plans are made on any host.
 
-use porta_plan::Network;
-use porta_plan::linux::{Arch, Condition, Errno, Refusal};
+use porta_plan::linux::{Answer, Arch, Condition, Errno, Refusal};
 
-use super::{Lowering, abi};
+use super::{Lowering, abi, brokered};
 
 #[rustfmt::skip]
 const FORBIDDEN: &[&str] = &[
@@ -31,39 +30,43 @@ const AT_EMPTY_PATH: u32 = 0x1000;
 const TIOCSTI: u32 = 0x5412;
 const TIOCLINUX: u32 = 0x541c;
 const MSG_FASTOPEN: u32 = 0x2000_0000;
-const O_TRUNC: u32 = 0o1000;
-const O_ACCMODE: u32 = 3;
+pub const O_TRUNC: u32 = 0o1000;
+pub const O_ACCMODE: u32 = 3;
 
-const AF_UNIX: u32 = 1;
+pub const AF_UNIX: u32 = 1;
 const AF_INET: u32 = 2;
 const AF_INET6: u32 = 10;
 const AF_NETLINK: u32 = 16;
 const NETLINK_ROUTE: u32 = 0;
 const SOCK_TYPE_MASK: u32 = 0xf;
 const SOCK_STREAM: u32 = 1;
-const SOCK_DGRAM: u32 = 2;
-const SOCK_RAW: u32 = 3;
+pub const SOCK_DGRAM: u32 = 2;
+pub const SOCK_RAW: u32 = 3;
 const SOCK_PACKET: u32 = 10;
 const IPPROTO_TCP: u32 = 6;
 const IPPROTO_UDP: u32 = 17;
 
-const fn is(argument: u8, value: u32) -> Condition {
+pub const fn is(argument: u8, value: u32) -> Condition {
     Condition { argument, mask: u32::MAX, equal: true, value }
 }
 
-const fn is_not(argument: u8, value: u32) -> Condition {
+pub const fn is_not(argument: u8, value: u32) -> Condition {
     Condition { equal: false, ..is(argument, value) }
 }
 
-const fn has_any(argument: u8, bits: u32) -> Condition {
+pub const fn has_any(argument: u8, bits: u32) -> Condition {
     Condition { mask: bits, ..is_not(argument, 0) }
 }
 
-struct Refusals(Vec<Refusal>);
+pub const fn of_type(kind: u32) -> Condition {
+    Condition { mask: SOCK_TYPE_MASK, ..is(1, kind) }
+}
+
+pub struct Refusals(Vec<Refusal>);
 
 impl Refusals {
-    fn add(&mut self, syscall: &str, when: &[Condition], errno: Errno) {
-        self.0.push(Refusal { syscall: syscall.to_owned(), when: when.to_vec(), errno });
+    pub fn add(&mut self, syscall: &str, when: &[Condition], answer: impl Into<Answer>) {
+        self.0.push(Refusal { syscall: syscall.to_owned(), when: when.to_vec(), answer: answer.into() });
     }
 }
 
@@ -78,10 +81,16 @@ pub fn refusals(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
     list.add("ioctl", &[is(1, TIOCSTI)], Errno::EPERM);
     list.add("ioctl", &[is(1, TIOCLINUX)], Errno::EPERM);
     // Sharing a user id is enough for this, and an init with no descriptors left could not clean up.
-    list.add("prlimit64", &[if lowering.namespaces { is(0, 1) } else { is_not(0, 0) }], Errno::EPERM);
+    if lowering.namespaces || !lowering.may_use_broker {
+        list.add("prlimit64", &[if lowering.namespaces { is(0, 1) } else { is_not(0, 0) }], Errno::EPERM);
+    }
     sockets(lowering, &mut list);
-    if !lowering.namespaces && lowering.abi < abi::TRUNCATE {
-        truncation(arch, &mut list);
+    if (!lowering.namespaces || lowering.brokers_writes()) && lowering.abi < abi::TRUNCATE {
+        truncation(lowering, arch, &mut list);
+    }
+    // Last, so that the broker sees only what nothing above refuses.
+    if let Some(duties) = lowering.duties() {
+        brokered::add(lowering, duties, arch, &mut list);
     }
     list.0.sort_by(|a, b| a.syscall.cmp(&b.syscall));
     list.0
@@ -100,26 +109,25 @@ pub fn for_proxy(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
 }
 
 fn sockets(lowering: Lowering<'_>, list: &mut Refusals) {
-    let of_type = |kind| Condition { mask: SOCK_TYPE_MASK, ..is(1, kind) };
     let not_of_type = |kind| Condition { equal: false, ..of_type(kind) };
     let [not_unix, not_netlink] = [AF_UNIX, AF_NETLINK].map(|family| is_not(0, family));
     // Tools that log to the audit socket carry on only if it seems not to exist.
     list.add("socket", &[is(0, AF_NETLINK), is_not(2, NETLINK_ROUTE)], Errno::EPROTONOSUPPORT);
 
     let mut refuse = |when: &[Condition], errno| list.add("socket", &[&[not_unix, not_netlink], when].concat(), errno);
-    if matches!(lowering.policy.network, Network::None | Network::Proxy(_)) && !lowering.namespaces {
+    if lowering.shares_loopback() && !lowering.may_use_broker {
         return refuse(&[], Errno::EPERM);
     }
     // Packet sockets, vsock and every other family: no namespace or Landlock rule holds them all.
     refuse(&[is_not(0, AF_INET), is_not(0, AF_INET6)], Errno::EPERM);
-    if !matches!(lowering.policy.network, Network::Ports { .. }) {
+    if !lowering.has_port_rules() && !lowering.shares_loopback() {
         refuse(&[of_type(SOCK_RAW)], Errno::EPERM);
         return refuse(&[of_type(SOCK_PACKET)], Errno::EPERM);
     }
 
     // Landlock's port rules see plain TCP, and from ABI 10 plain UDP. MPTCP, SCTP, SMC and ICMP would pass them by.
     refuse(&[of_type(SOCK_STREAM), is_not(2, 0), is_not(2, IPPROTO_TCP)], Errno::EPROTONOSUPPORT);
-    if lowering.abi >= abi::UDP {
+    if lowering.abi >= abi::UDP && lowering.has_port_rules() {
         refuse(&[of_type(SOCK_DGRAM), is_not(2, 0), is_not(2, IPPROTO_UDP)], Errno::EPERM);
         refuse(&[not_of_type(SOCK_STREAM), not_of_type(SOCK_DGRAM)], Errno::EPERM);
     } else {
@@ -132,9 +140,11 @@ fn sockets(lowering: Lowering<'_>, list: &mut Refusals) {
 }
 
 /// With no read-only mount and no Landlock right for it, these empty a file without opening it for writing.
-fn truncation(arch: Arch, list: &mut Refusals) {
-    list.add("truncate", &[], Errno::EPERM);
-    list.add("openat2", &[], Errno::ENOSYS);
+fn truncation(lowering: Lowering<'_>, arch: Arch, list: &mut Refusals) {
+    if !lowering.may_use_broker {
+        list.add("truncate", &[], Errno::EPERM);
+        list.add("openat2", &[], Errno::ENOSYS);
+    }
     let opens = [("openat", 2)].into_iter().chain((arch == Arch::X86_64).then_some(("open", 1)));
     for (syscall, flags) in opens {
         for mode in [0, O_ACCMODE] {

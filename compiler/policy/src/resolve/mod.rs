@@ -22,6 +22,8 @@ pub enum Subject {
     Name(String),
     RepositoryName(String),
     ReadPolicy,
+    ProtectMode,
+    Why,
     PrivateTmp,
     NoNet,
     Connect(u16),
@@ -147,6 +149,14 @@ impl Resolver<'_> {
                 self.later.denied_sockets.push(regex);
                 self.policy.denied_sockets.insert(pattern.clone());
                 return Some(Subject::DeniedSockets(pattern));
+            }
+            Setting::ProtectMode(mode) => {
+                self.policy.protect_mode = mode;
+                return Some(Subject::ProtectMode);
+            }
+            Setting::Why => {
+                self.policy.explains = true;
+                return Some(Subject::Why);
             }
             Setting::PrivateTmp => {
                 self.policy.private_tmp = true;

@@ -74,6 +74,12 @@ pub static KEYS: &[Key] = {
             .flag("unprotect", "Lift a protected name, such as .vscode or .git/hooks")
             .project("sandbox.unprotect"),
         key(Many, "NAME", |text| Ok(Some(Setting::RepositoryName(values::name(text)?)))).preset("write.repository"),
+        key(One, "mounts|broker", values::protect_mode)
+            .flag("protect-mode", "With broker, protected names cannot even be created, at some cost to each write")
+            .project("sandbox.protect-mode"),
+        key(Switch, "", |_| Ok(Some(Setting::Why)))
+            .flag("why", "When the run ends, list what was refused and the flag that would allow it")
+            .project("sandbox.why"),
         key(Switch, "", |_| Ok(Some(Setting::PrivateTmp)))
             .flag("private-tmp", "Give the run an empty /tmp of its own")
             .project("sandbox.private-tmp"),
@@ -115,7 +121,7 @@ pub static KEYS: &[Key] = {
             .flag("allow-unix", "Open one Unix socket of the host")
             .project("sandbox.unix"),
         key(Many, "REGEX", values::deny_unix)
-            .flag("deny-unix", "Refuse to run unless the host sockets that match stay closed")
+            .flag("deny-unix", "Keep the host sockets that match closed for the whole run, on any kernel")
             .project("sandbox.deny-unix")
             .preset("unix.deny"),
         key(Many, "PATH", path_setting!(LookupSocket)).preset("unix.lookup"),

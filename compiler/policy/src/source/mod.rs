@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use porta_plan::linux::Arch;
-use porta_plan::{Binding, Gap, HostRule, Limit, ReadPolicy};
+use porta_plan::{Binding, Gap, HostRule, Limit, ProtectMode, ReadPolicy};
 
 pub use file::read_project_file;
 pub use keys::{KEYS, Key, Shape};
@@ -47,6 +47,8 @@ pub enum Setting {
     Protect(Protected),
     Unprotect(Protected),
     RepositoryName(String),
+    ProtectMode(ProtectMode),
+    Why,
     PrivateTmp,
     AllowDevice(Spelling),
     NoNet,

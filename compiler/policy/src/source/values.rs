@@ -3,7 +3,7 @@
 use pest::Parser;
 use pest::iterators::Pairs;
 use porta_plan::linux::{Arch, NEWEST_ABI};
-use porta_plan::{Gap, Limit, ReadPolicy, env_file};
+use porta_plan::{Gap, Limit, ProtectMode, ReadPolicy, env_file};
 
 use super::presets::BUILT_IN;
 use super::{PresetName, Protected, Setting, Spelling};
@@ -117,6 +117,10 @@ fn one_of<T: Copy>(what: &str, text: &str, choices: &[T], name: fn(T) -> &'stati
 
 pub fn read_policy(text: &str) -> Parsed {
     Ok(Some(Setting::ReadPolicy(one_of("read policy", text, &ReadPolicy::ALL, ReadPolicy::name)?)))
+}
+
+pub fn protect_mode(text: &str) -> Parsed {
+    Ok(Some(Setting::ProtectMode(one_of("protect mode", text, &ProtectMode::ALL, ProtectMode::name)?)))
 }
 
 pub fn gap(text: &str) -> Parsed {

@@ -16,6 +16,8 @@ pub struct Ceilings<'a> {
     cgroup: Option<&'a Cgroup>,
     /// The caller's. Init raises its own, since it holds a descriptor for each mount.
     open_files: (u64, u64),
+    /// Init's, which count towards the ceiling on processes.
+    own_threads: u64,
 }
 
 impl<'a> Ceilings<'a> {
@@ -23,12 +25,14 @@ impl<'a> Ceilings<'a> {
         limits: &'a BTreeMap<Limit, u32>,
         cgroup: Option<&'a Cgroup>,
         mode: Mode<'_>,
+        has_broker: bool,
     ) -> Result<Self, String> {
         if limits.contains_key(&Limit::MaxProcs) {
-            if let Mode::NoNamespaces(reason) = mode {
-                return Err(format!(
-                    "--max-procs needs a user namespace to count the run's processes alone, and the host refuses one ({reason})"
-                ));
+            if !mode.has_namespaces() {
+                return Err(
+                    "--max-procs needs a user namespace to count the run's processes alone, and the host refuses one"
+                        .into(),
+                );
             }
             if can_fork_within(1) {
                 return Err(
@@ -38,7 +42,7 @@ impl<'a> Ceilings<'a> {
         }
         let open_files = getrlimit(Resource::RLIMIT_NOFILE).context(|| "cannot read the limit on open files")?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
-        Ok(Self { limits, cgroup, open_files })
+        Ok(Self { limits, cgroup, open_files, own_threads: 1 + u64::from(has_broker) })
     }
 
     /// In the command's process, before it execs.
@@ -49,14 +53,18 @@ impl<'a> Ceilings<'a> {
             let (resource, soft, hard) = match limit {
                 // SIGXCPU first, and SIGKILL for a process that ignores it.
                 Limit::MaxCpu => (Resource::RLIMIT_CPU, value, value + 1),
-                // Init counts as one.
-                Limit::MaxProcs => (Resource::RLIMIT_NPROC, value + 1, value + 1),
+                Limit::MaxProcs => (Resource::RLIMIT_NPROC, value + self.own_threads, value + self.own_threads),
                 Limit::MaxFileSize => (Resource::RLIMIT_FSIZE, value << 20, value << 20),
                 Limit::Timeout | Limit::MaxMemoryMb => continue,
             };
             let lowered = getrlimit(resource).and_then(|now| setrlimit(resource, soft.min(now.0), hard.min(now.1)));
             lowered.context(|| format!("cannot place --{}", limit.name()))?;
         }
+        Ok(())
+    }
+
+    /// Last of all, since init's descriptors may lie beyond the caller's limit.
+    pub fn restore_open_files(&self) -> Result<(), String> {
         setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1)
             .context(|| "cannot restore the limit on open files")
     }
@@ -73,7 +81,10 @@ impl<'a> Ceilings<'a> {
                 (Limit::MaxCpu, libc::SIGXCPU)
             }
             // This ceiling kills nothing and leaves no trace. All that can be seen is that the run failed while at it.
-            _ if report.exit_code != 0 && ceiling(Limit::MaxProcs).is_some_and(|max| !can_fork_within(max.into())) => {
+            _ if report.exit_code != 0
+                && ceiling(Limit::MaxProcs)
+                    .is_some_and(|max| !can_fork_within(u64::from(max) + self.own_threads - 1)) =>
+            {
                 return Report { limit: Some(Limit::MaxProcs), ..report };
             }
             _ => return report,

@@ -20,7 +20,7 @@ pub struct Forward {
 /// From init.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    NoNamespaces(String),
+    Unavailable(String),
     /// The command has lived long enough for upkeep to be worth its cost.
     Settled,
     Stopped(i32),

@@ -1,8 +1,10 @@
 //! The last steps, in the process that becomes the command.
 
 use std::ffi::{CString, OsStr};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::SyncSender;
 
 use landlock::RulesetCreated;
 use nix::errno::Errno;
@@ -27,12 +29,20 @@ pub(super) struct Command<'a> {
 
 impl Command<'_> {
     /// Returns once the command has been executed.
-    pub fn spawn(&self, ruleset: RulesetCreated, filter: &[Instruction]) -> Result<Pid, Failure> {
+    pub fn spawn(
+        &self,
+        ruleset: RulesetCreated,
+        filter: &[Instruction],
+        broker: Option<SyncSender<OwnedFd>>,
+    ) -> Result<Pid, Failure> {
         let arguments = self.run.command.iter().map(|argument| CString::new(argument.as_bytes()));
         let arguments = arguments.collect::<Result<Vec<_>, _>>().context(|| "cannot pass an argument")?;
         let (mut ruleset, mut failure) = (Some(ruleset), None);
-        let child =
-            || failure = ruleset.take().map(|ruleset| self.confine(ruleset, filter).map(|()| self.exec(&arguments)));
+        let child = || {
+            failure = ruleset
+                .take()
+                .map(|ruleset| self.confine(ruleset, filter, broker.as_ref()).map(|()| self.exec(&arguments)))
+        };
         let pid = sys::vfork(child).context(|| "cannot start a process")?;
         let Some(failure) = failure else { return Ok(pid) };
         let _ = sys::wait(pid.as_raw(), 0);
@@ -49,11 +59,27 @@ impl Command<'_> {
         Err(Failure::NotStarted(report.into()))
     }
 
-    fn confine(&self, ruleset: RulesetCreated, filter: &[Instruction]) -> Result<(), String> {
+    fn confine(
+        &self,
+        ruleset: RulesetCreated,
+        filter: &[Instruction],
+        broker: Option<&SyncSender<OwnedFd>>,
+    ) -> Result<(), Failure> {
         self.ceilings.apply()?;
         sys::close_on_exec_beyond_stdio().context(|| "cannot close inherited descriptors")?;
-        restrict(ruleset, filter)?;
-        self.signals.hand_back().context(|| "cannot restore signals")
+        restrict(ruleset)?;
+        let installed = sys::install_filter(filter, broker.is_some());
+        match broker {
+            Some(broker) => {
+                _ = installed
+                    .context(|| "cannot listen to a seccomp filter")
+                    .map_err(Failure::Unavailable)?
+                    .map(|listener| broker.try_send(listener))
+            }
+            None => _ = installed.context(|| "cannot apply the seccomp filter, and nothing runs without it")?,
+        }
+        self.ceilings.restore_open_files()?;
+        Ok(self.signals.hand_back().context(|| "cannot restore signals")?)
     }
 
     /// Searches as `execvp` does. If it returns, it is with the first program that exists and why that did not start.
@@ -77,11 +103,10 @@ impl Command<'_> {
     }
 }
 
-pub fn restrict(ruleset: RulesetCreated, filter: &[Instruction]) -> Result<(), String> {
+/// Confines the calling thread. Landlock sets no_new_privs too.
+pub fn restrict(ruleset: RulesetCreated) -> Result<(), String> {
     sys::drop_capabilities().context(|| "cannot drop capabilities")?;
-    // This sets no_new_privs too.
-    ruleset.restrict_self().context(|| "cannot apply the Landlock ruleset")?;
-    sys::install_filter(filter).context(|| "cannot apply the seccomp filter, and nothing runs without it")
+    ruleset.restrict_self().map(drop).context(|| "cannot apply the Landlock ruleset")
 }
 
 /// Where the command's own PATH says that `name` may be.

@@ -11,6 +11,7 @@ use porta_plan::{Endpoint, Proxy, RawPath, Roots};
 use serde::{Deserialize, Serialize};
 
 use super::{channel, command, ruleset, sys};
+use crate::Context;
 
 /// The stub resolver's address inside the sandbox. The rest of its range, which RFC 2544 keeps off the internet, is
 /// for the names that it answers.
@@ -91,5 +92,6 @@ pub(super) fn answer(socket: &UnixStream, made: nix::Result<OwnedFd>) {
 
 /// Confines the calling thread, and those that it starts.
 pub fn confine(confinement: &Confinement) -> Result<(), String> {
-    command::restrict(ruleset::for_helper(&confinement.landlock)?, &confinement.seccomp.program)
+    command::restrict(ruleset::for_helper(&confinement.landlock)?)?;
+    sys::install_filter(&confinement.seccomp.program, false).map(drop).context(|| "cannot apply the seccomp filter")
 }

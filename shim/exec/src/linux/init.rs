@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::prctl;
 use nix::unistd::{Pid, getpgid, getpgrp, setpgid};
 use porta_layout::Layout;
-use porta_plan::linux::rights;
+use porta_plan::linux::{Namespace, rights};
 use porta_plan::{Gap, Limit, Printable};
 
+use super::brokering::{self, Assignment, Findings};
 use super::ceilings::Ceilings;
 use super::cgroup::Cgroup;
 use super::channel::{self, Event, Forward};
@@ -22,7 +26,7 @@ use super::processes::{self, Signals};
 use super::sys::{self, Status};
 use super::terminal::Terminal;
 use super::watch::Watch;
-use super::{Failure, Mode, hold, missing_grant, notices, proxy, ruleset};
+use super::{Failure, Mode, hold, notices, proxy, ruleset};
 use crate::report::{Outcome, Report, TIMED_OUT};
 use crate::{Context, Run, say};
 
@@ -45,6 +49,7 @@ struct Running<'a> {
     /// As it is numbered here.
     callers_group: Pid,
     watch: Watch<'a>,
+    findings: Arc<Findings>,
     ceilings: Ceilings<'a>,
     gaps: BTreeSet<Gap>,
     /// Until it dies.
@@ -55,31 +60,41 @@ struct Running<'a> {
 
 impl<'a> Init<'a> {
     pub fn run(&self) {
-        let event = match self.launch() {
+        let mut published = Vec::new();
+        let event = match self.launch(&mut published) {
             Ok(running) => Event::Ended(self.see_out(running)),
             Err(Failure::NotStarted(report)) => Event::Ended(*report),
-            Err(Failure::Namespaces(reason)) => Event::NoNamespaces(reason),
+            Err(Failure::Unavailable(reason)) => Event::Unavailable(reason),
         };
+        published.iter().for_each(|file| _ = std::fs::remove_file(file));
         channel::send(self.socket, &event);
     }
 
-    fn launch(&self) -> Result<Running<'a>, Failure> {
+    /// `published` gets the files that it writes on the host.
+    fn launch(&self, published: &mut Vec<PathBuf>) -> Result<Running<'a>, Failure> {
         let Self { run, mode, .. } = *self;
         let confinement = mode.confinement(run);
         if mode.has_namespaces() {
-            self.identity.enter(&run.plan.linux.namespaces).map_err(Failure::Namespaces)?;
+            self.identity.enter(&run.plan.linux.namespaces).map_err(Failure::Unavailable)?;
         } else {
             processes::adopt_orphans()?;
         }
+        let broker = confinement.broker.as_ref().zip(run.serve);
+        broker.map(|_| brokering::check_host()).transpose().map_err(Failure::Unavailable)?;
         // This process holds the caller's environment, and outlives a `pkill porta-exec` in order to clean up.
-        prctl::set_dumpable(false).and(prctl::set_name(c"porta-init")).context(|| "cannot hide init")?;
+        prctl::set_dumpable(false)
+            .and(prctl::set_name(if broker.is_some() { c"porta-broker" } else { c"porta-init" }))
+            .context(|| "cannot hide init")?;
 
-        let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode)?;
+        let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode, broker.is_some())?;
         let mut layout = Layout::new(&run.plan, &run.launch)?;
         let gaps = notices::open_gaps(run, mode, &layout)?;
         let mut mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
-        let ruleset = ruleset::build(&confinement.landlock, &mut layout, &run.launch.roots)?;
-        let env = self.proxy.zip(mounts.as_mut()).map(|(proxy, mounts)| self.meet_proxy(proxy, mounts)).transpose()?;
+        let mut build = |plan| ruleset::build(plan, &mut layout, &run.launch.roots);
+        let (ruleset, granted) = build(&confinement.landlock)?;
+        let brokers_ruleset = broker.map(|(broker, _)| build(&broker.landlock)).transpose()?;
+        let met = self.proxy.map(|proxy| self.meet_proxy(proxy, mounts.as_mut(), published)).transpose()?;
+        let (env, proxy) = met.unzip();
         notices::before_run(run, &layout, &gaps);
 
         // Init always leaves the caller's process group, so that it survives a SIGKILL sent there. The command leaves
@@ -101,12 +116,34 @@ impl<'a> Init<'a> {
             ceilings: &ceilings,
             signals: self.signals,
         };
-        let command = command.spawn(ruleset, &confinement.seccomp.program)?;
+        let spawn = |listener| command.spawn(ruleset, &confinement.seccomp.program, listener);
+        let findings = Arc::<Findings>::default();
+        let command = match broker.zip(brokers_ruleset) {
+            Some(((broker, serve), (brokers_ruleset, _))) => {
+                let assignment = Assignment {
+                    duties: broker.duties,
+                    policy: run.plan.policy.clone(),
+                    rules: layout.rules.clone(),
+                    granted,
+                    has_own_network: mode.has_namespaces() && run.plan.linux.namespaces.contains(&Namespace::Network),
+                    proxy: proxy.flatten(),
+                    published: published.clone(),
+                    findings: Arc::clone(&findings),
+                };
+                brokering::with_broker(serve, assignment, brokers_ruleset, |listener| spawn(Some(listener)))
+            }
+            None => spawn(None),
+        }?;
         let _ = leave();
         Ok(Running {
             command,
             callers_group,
-            watch: Watch::new(layout, mounts),
+            watch: Watch::new(
+                layout,
+                mounts,
+                broker.filter(|(broker, _)| broker.duties.writes).map(|_| Arc::clone(&findings)),
+            ),
+            findings,
             ceilings,
             gaps,
             proxy: self.proxy,
@@ -126,12 +163,24 @@ impl<'a> Init<'a> {
         Ok(mounts)
     }
 
-    /// Returns the command's environment.
-    fn meet_proxy(&self, socket: &UnixStream, mounts: &mut Mounts) -> Result<Vec<CString>, String> {
-        namespaces::add_name_server_range().context(|| "cannot give the resolver its address")?;
-        mounts.use_stub_resolver()?;
+    /// Returns the command's environment, and the proxy's address.
+    fn meet_proxy(
+        &self,
+        socket: &UnixStream,
+        mut mounts: Option<&mut Mounts>,
+        published: &mut Vec<PathBuf>,
+    ) -> Result<(Vec<CString>, Option<SocketAddr>), String> {
+        if let Some(mounts) = &mut mounts {
+            namespaces::add_name_server_range().context(|| "cannot give the resolver its address")?;
+            mounts.use_stub_resolver()?;
+        }
         let ready = proxy::await_ready(socket, self.socket)?;
-        proxy::environment(self.run, ready, |file| mounts.publish(&file.name, &file.text))
+        let address = proxy::address(&ready);
+        let env = proxy::environment(self.run, ready, |file| match &mounts {
+            Some(mounts) => mounts.publish(&file.name, &file.text),
+            None => proxy::publish_on_host(file).inspect(|path| published.push(path.clone())),
+        });
+        Ok((env?, address))
     }
 
     fn see_out(&self, mut running: Running<'a>) -> Report {
@@ -141,7 +190,8 @@ impl<'a> Init<'a> {
         } else {
             processes::end_children(&[])
         }
-        let Running { mut watch, ceilings, gaps, proxy, .. } = running;
+        let Running { mut watch, ceilings, gaps, proxy, findings, .. } = running;
+        findings.remove_made();
         if self.proxy.is_some() && proxy.is_none() {
             report.error.get_or_insert("the proxy ended before the command did, which closed the network".into());
         }
@@ -156,9 +206,11 @@ impl<'a> Init<'a> {
 
         hold::announce(&watch.held);
         ceilings.announce(&report);
-        if report.outcome == Outcome::Exited && report.exit_code != 0 {
-            missing_grant::after_failure(self.run, &watch.layout).inspect(|hint| say(hint));
+        if self.run.plan.policy.explains {
+            report.denials = findings.denials();
+            report.denied = Some(!report.denials.is_empty());
         }
+        notices::after_run(self.run, &watch.layout, &report);
         (report.gaps, report.held) = (gaps, watch.held);
         report
     }
@@ -175,7 +227,11 @@ impl<'a> Init<'a> {
             let from_proxy = running.proxy.unwrap_or(self.socket);
             let [has_signal, has_message, has_request] =
                 processes::ready([self.signals.as_fd(), self.socket.as_fd(), from_proxy.as_fd()], pause);
-            if running.proxy.take_if(|socket| has_request && proxy::serve_one(socket).is_none()).is_some() {
+            if running
+                .proxy
+                .take_if(|socket| has_request && proxy::serve_one(socket, &running.findings).is_none())
+                .is_some()
+            {
                 say("the proxy has ended, so the network is closed");
             }
             if has_signal && let Some(report) = self.take_signals(running) {

@@ -4,10 +4,12 @@
 //! when the command stops, and ends as the command ended. [`init`] is PID 1 of the sandbox. It builds the mounts, keeps
 //! them in place, and cleans up, even when the supervisor is killed. The [`command`] confines itself and execs.
 
+pub mod brokering;
 mod ceilings;
 mod cgroup;
 mod channel;
 mod command;
+pub mod handover;
 pub mod helper;
 mod hold;
 mod init;
@@ -32,12 +34,12 @@ use crate::Run;
 use crate::report::{Report, ReportFile};
 use supervisor::Supervisor;
 
-/// Which of the plan's two lowerings is being applied.
+/// Which of the plan's lowerings is being applied, and why the one before would not do.
 #[derive(Clone, Copy)]
 enum Mode<'a> {
     Namespaces,
-    /// With the reason that the host gave.
     NoNamespaces(&'a str),
+    NoBroker(&'a str),
 }
 
 impl Mode<'_> {
@@ -46,14 +48,17 @@ impl Mode<'_> {
     }
 
     fn confinement(self, run: &Run) -> &Confinement {
-        let linux = &run.plan.linux;
-        if self.has_namespaces() { &linux.with_namespaces } else { &linux.without_namespaces }
+        match self {
+            Self::Namespaces => &run.plan.linux.with_namespaces,
+            Self::NoNamespaces(_) => &run.plan.linux.without_namespaces,
+            Self::NoBroker(_) => &run.plan.linux.without_broker,
+        }
     }
 }
 
 enum Failure {
-    /// The host refused a namespace or a mount, so the other lowering may do.
-    Namespaces(String),
+    /// The host refused a namespace, a mount or the broker, so the next lowering may do.
+    Unavailable(String),
     NotStarted(Box<Report>),
 }
 
@@ -69,10 +74,14 @@ pub(crate) fn run(run: &Run, report_file: Option<ReportFile>) -> u8 {
         Ok(supervisor) => supervisor,
         Err(error) => return Report::refused(error).announce(report_file),
     };
-    let report = match supervisor.attempt(Mode::Namespaces) {
-        Err(reason) => supervisor.attempt(Mode::NoNamespaces(&reason)).unwrap_or_else(Report::refused),
-        Ok(report) => report,
-    };
+    let first = run.handoff.no_namespaces.clone().map_or_else(|| supervisor.attempt(Mode::Namespaces), Err);
+    let report = first.unwrap_or_else(|no_namespaces| {
+        supervisor.attempt(Mode::NoNamespaces(&no_namespaces)).unwrap_or_else(|no_broker| {
+            let reasons =
+                format!("this host refuses namespaces ({no_namespaces}), and the broker cannot stand in ({no_broker})");
+            supervisor.attempt(Mode::NoBroker(&reasons)).unwrap_or_else(Report::refused)
+        })
+    });
     let exit_code = report.announce(report_file);
     supervisor.end_like(&report);
     exit_code

@@ -1,7 +1,8 @@
 //! What is said, or refused, before the command starts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -11,14 +12,21 @@ use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use porta_layout::Layout;
 use porta_plan::{Effect, Gap, Printable};
 
-use super::{Mode, probe};
+use super::{Mode, missing_grant, probe};
+use crate::report::{Outcome, Report};
 use crate::{Run, say};
 
 /// The gaps that this run has, or a refusal if the plan does not accept them all.
 pub(super) fn open_gaps(run: &Run, mode: Mode<'_>, layout: &Layout<'_>) -> Result<BTreeSet<Gap>, String> {
     let mut gaps = mode.confinement(run).gaps.clone();
-    let Mode::NoNamespaces(reason) = mode else { return Ok(gaps) };
-    let paths = layout.gaps_without_mounts();
+    let (reason, paths) = match mode {
+        Mode::Namespaces => return Ok(gaps),
+        Mode::NoNamespaces(reason) => (format!("this host refuses namespaces ({reason})"), BTreeMap::new()),
+        Mode::NoBroker(reasons) if run.plan.policy.explains => {
+            return Err(format!("--why needs the broker: {reasons}"));
+        }
+        Mode::NoBroker(reasons) => (reasons.to_owned(), layout.gaps_without_mounts()),
+    };
     gaps.extend(paths.keys());
     let refused = &gaps - &run.plan.policy.accepted_gaps;
     if refused.is_empty() {
@@ -34,10 +42,7 @@ pub(super) fn open_gaps(run: &Run, mode: Mode<'_>, layout: &Layout<'_>) -> Resul
         None => format!("Or accept these gaps, by compiling the plan again with:\n  {flag}"),
     };
     let list: String = refused.iter().map(describe).collect();
-    Err(format!(
-        "this host refuses namespaces ({reason}). Without them:\n{list}{}\n{accept}",
-        probe::namespace_remedy()
-    ))
+    Err(format!("{reason}. So:\n{list}{}\n{accept}", probe::namespace_remedy()))
 }
 
 pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
@@ -57,6 +62,19 @@ pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
                 Printable(&path)
             ));
         }
+    }
+}
+
+pub fn after_run(run: &Run, layout: &Layout<'_>, report: &Report) {
+    match report.denied {
+        Some(true) => report.denials.iter().for_each(|denial| say(format_args!("refused to {denial}"))),
+        Some(false) => say("the sandbox refused nothing"),
+        None if report.outcome != Outcome::Exited || report.exit_code == 0 => {}
+        None => match missing_grant::after_failure(run, layout) {
+            Some(hint) => say(hint),
+            None if io::stderr().is_terminal() => say("if the sandbox is the cause, run again with --why"),
+            None => {}
+        },
     }
 }
 

@@ -9,7 +9,7 @@ use porta_plan::linux::{Instruction, Namespace};
 
 pub use super::cgroup::is_available as has_memory_cgroup;
 use super::namespaces::{self, Identity};
-use super::{channel, mounts, sys};
+use super::{brokering, channel, handover, mounts, sys};
 use crate::Context;
 
 pub fn landlock_abi() -> Result<u8, String> {
@@ -32,12 +32,20 @@ pub(super) fn require_landlock(oldest: u8) -> Result<(), String> {
 }
 
 pub fn seccomp() -> Result<(), String> {
+    try_filter(false)
+}
+
+pub fn broker() -> Result<(), String> {
+    handover::sibling("porta-broker")
+        .and_then(|path| path.metadata())
+        .context(|| "porta-broker is not beside porta")?;
+    brokering::check_host().and_then(|()| try_filter(true))
+}
+
+fn try_filter(listens: bool) -> Result<(), String> {
     let allow = Instruction { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
-    in_child(CloneFlags::empty(), || {
-        nix::sys::prctl::set_no_new_privs()
-            .and_then(|()| sys::install_filter(&[allow]))
-            .context(|| "cannot apply a filter")
-    })
+    let install = || nix::sys::prctl::set_no_new_privs().and_then(|()| sys::install_filter(&[allow], listens));
+    in_child(CloneFlags::empty(), || install().map(drop).context(|| "cannot apply a filter"))
 }
 
 pub fn namespaces() -> Result<(), String> {
@@ -52,10 +60,10 @@ pub fn namespace_remedy() -> &'static str {
     let is = |file: &str, value: &str| {
         std::fs::read_to_string(Path::new("/proc/sys").join(file)).is_ok_and(|text| text.trim() == value)
     };
-    if ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists()) {
+    if porta_layout::is_in_container() {
         "The container's seccomp profile and its masked /proc must both allow them."
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts them: porta-exec needs a profile with the rule `userns`."
+        "AppArmor restricts them; `sudo porta setup` allows them for porta alone."
     } else if is("kernel/unprivileged_userns_clone", "0") {
         "Set the sysctl kernel.unprivileged_userns_clone to 1."
     } else if is("user/max_user_namespaces", "0") {

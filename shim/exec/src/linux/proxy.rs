@@ -1,17 +1,22 @@
 //! Starting `porta-proxy` outside the sandbox, and making its sockets inside.
 
 use std::ffi::CString;
+use std::fs::File;
+use std::io::Write;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, sockopt};
-use porta_plan::{Effect, EnvRule, Printable, Proxy};
+use porta_plan::{Effect, EnvRule, Host, Printable, Proxy};
 
+use super::brokering::Findings;
 use super::helper::{self, FromProxy, Ready, Request, Setup, TrustFile};
-use super::{channel, processes};
+use super::{channel, handover, processes};
+use crate::report::{Denial, Remedy};
 use crate::{Context, Run, report};
 
 pub struct ProxyProcess {
@@ -24,15 +29,14 @@ pub struct ProxyProcess {
 
 impl ProxyProcess {
     /// It gets ready while the sandbox is being built.
-    pub fn start(run: &Run, policy: &Proxy) -> Result<Self, String> {
+    pub fn start(run: &Run, policy: &Proxy, has_own_network: bool) -> Result<Self, String> {
         let (roots, linux) = (&run.launch.roots, &run.plan.linux);
         let confinement = linux.proxy.clone().ok_or("the plan has proxy rules, but does not confine the proxy")?;
         // Made now, so that the launch finds it there to protect.
         let audit = policy.audit.as_ref().map(|place| report::open_for_writing(&roots.bind(place), "audit file", true));
         let audit = audit.transpose()?.map_or(Stdio::null(), Stdio::from);
         let (socket, theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
-        // Never from PATH, where a sandboxed run may be able to write.
-        let program = std::env::current_exe().context(|| "cannot find porta-proxy")?.with_file_name("porta-proxy");
+        let program = handover::sibling("porta-proxy").context(|| "cannot find porta-proxy")?;
         let child = Command::new(&program).stdin(OwnedFd::from(theirs)).stdout(audit).spawn();
         let child = child.context(|| format!("cannot start {}", Printable(&program)))?;
 
@@ -40,7 +44,7 @@ impl ProxyProcess {
         let writable = writable.map(|rule| roots.bind(&rule.place).into()).collect();
         channel::send(
             &socket,
-            &Setup { policy: policy.clone(), roots: roots.clone(), confinement, writable, has_own_network: true },
+            &Setup { policy: policy.clone(), roots: roots.clone(), confinement, writable, has_own_network },
         );
         Ok(Self { child, socket, has_served: false })
     }
@@ -66,7 +70,8 @@ pub fn await_ready(proxy: &UnixStream, supervisor: &UnixStream) -> Result<Ready,
             return Err("interrupted while the proxy was starting".into());
         }
         if processes::ready([proxy.as_fd()], Some(std::time::Duration::ZERO)) == [true]
-            && let Some(started) = serve_one(proxy).ok_or("the proxy ended before it was ready")?
+            && let Some(started) =
+                serve_one(proxy, &Findings::default()).ok_or("the proxy ended before it was ready")?
         {
             return started;
         }
@@ -74,10 +79,16 @@ pub fn await_ready(proxy: &UnixStream, supervisor: &UnixStream) -> Result<Ready,
 }
 
 /// `None` if the proxy has gone. The inner value is its word that it has started.
-pub fn serve_one(proxy: &UnixStream) -> Option<Option<Result<Ready, String>>> {
+pub fn serve_one(proxy: &UnixStream, findings: &Findings) -> Option<Option<Result<Ready, String>>> {
     match channel::receive(proxy)? {
         FromProxy::Request(request) => helper::answer(proxy, make_socket(&request)),
-        FromProxy::Refused(_) => {}
+        FromProxy::Refused(to) => findings.note_denial(Denial {
+            access: "connect".into(),
+            target: to.to_string(),
+            rule: "the proxy's rules do not allow it".into(),
+            remedy: (!to.host.is_localhost() && matches!(to.host, Host::Name(_)))
+                .then(|| Remedy::new("proxy-allow", to.as_rule())),
+        }),
         FromProxy::Started(started) => return Some(Some(started)),
     }
     Some(None)
@@ -97,6 +108,24 @@ fn make_socket(request: &Request) -> nix::Result<OwnedFd> {
         Request::Stream(_) => {}
     }
     Ok(made)
+}
+
+/// Where the proxy listens, if it does.
+pub fn address(ready: &Ready) -> Option<SocketAddr> {
+    ready.variables.iter().find(|(name, _)| name == "HTTPS_PROXY")?.1.rsplit('@').next()?.parse().ok()
+}
+
+/// With no mount of our own to put it on. The broker lets the command read it, and nothing else.
+pub fn publish_on_host(file: &TrustFile) -> Result<PathBuf, String> {
+    let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
+    let path = PathBuf::from(format!("/dev/shm/porta-{}-{now}-{}", std::process::id(), file.name));
+    let written = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o400)
+        .open(&path)
+        .and_then(|mut made| made.write_all(file.text.as_bytes()));
+    written.context(|| format!("cannot write {}", path.display())).map(|()| path)
 }
 
 /// The command's environment with the proxy's variables in it. Only a value that the policy spells out beats them.

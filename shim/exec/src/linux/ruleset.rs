@@ -1,5 +1,7 @@
 //! The plan's Landlock ruleset, with its paths opened. Nothing in it is best effort.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -11,7 +13,7 @@ use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
 use porta_layout::{Layout, Resolver};
 use porta_plan::linux::{PathGrant, Ruleset, rights};
-use porta_plan::{Effect, Fresh, Lookup, Printable, Roots, Rule, Rules};
+use porta_plan::{Access, Effect, Fresh, Lookup, Place, Printable, Roots, Rule, Rules};
 
 use super::mounts::{file_type, open_exact};
 use super::sys;
@@ -21,31 +23,60 @@ struct Builder<'a> {
     ruleset: RulesetCreated,
     handled: u64,
     rules: &'a Rules,
+    /// With the broker, it shares out the host's /proc too.
+    leaves_out_proc: bool,
+    granted: Granted,
 }
 
-pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<RulesetCreated, String> {
+/// The directories that Landlock grants whole, in which the broker has nothing to add.
+#[derive(Default)]
+pub struct Granted {
+    readable: HashSet<OsString>,
+    writable: HashSet<OsString>,
+}
+
+impl Granted {
+    pub fn is_readable(&self, path: &Path) -> bool {
+        path.ancestors().any(|directory| self.readable.contains(directory.as_os_str()))
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        path.ancestors().any(|directory| self.writable.contains(directory.as_os_str()))
+    }
+}
+
+pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<(RulesetCreated, Granted), String> {
     let locate = |grant: &PathGrant| match roots.bind(&grant.place) {
         path if grant.lookup == Lookup::Follow => layout.resolve(&path),
         path => path,
     };
     let paths: Vec<_> = plan.paths.iter().map(locate).collect();
     let ruleset = create(plan).context(|| "cannot create the Landlock ruleset")?;
-    let mut builder = Builder { ruleset, handled: plan.handled_fs, rules: &layout.rules };
+    let unless_guarded = plan.paths.iter().any(|grant| grant.unless_guarded);
+    let mut builder = Builder::new(ruleset, plan, &layout.rules);
+    builder.leaves_out_proc = unless_guarded;
     for (grant, path) in plan.paths.iter().zip(&paths) {
-        builder.grant(path, grant.rights, grant.around_closed)?;
+        builder.grant_unless_guarded(path, grant)?;
     }
     for path in &layout.git_grants {
-        builder.grant(path, rights::WRITE, false)?;
+        let whole = PathGrant {
+            place: Place::absolute(path),
+            lookup: Lookup::Required,
+            rights: rights::WRITE,
+            around_closed: false,
+            unless_guarded,
+        };
+        builder.grant_unless_guarded(path, &whole)?;
     }
     builder.stdio()?;
-    Ok(builder.ruleset)
+    Ok((builder.ruleset, builder.granted))
 }
 
 /// A helper's paths are absolute, and nothing is closed among them.
 pub fn for_helper(plan: &Ruleset) -> Result<RulesetCreated, String> {
     let ruleset = create(plan).context(|| "cannot create the Landlock ruleset")?;
-    let (mut builder, mut resolver) =
-        (Builder { ruleset, handled: plan.handled_fs, rules: &Rules::default() }, Resolver::default());
+    let no_rules = Rules::default();
+    let (mut builder, mut resolver) = (Builder::new(ruleset, plan, &no_rules), Resolver::default());
     for grant in &plan.paths {
         builder.grant(&resolver.resolve(&grant.place.under("/".as_ref())).path, grant.rights, false)?;
     }
@@ -66,7 +97,26 @@ fn create(plan: &Ruleset) -> Result<RulesetCreated, RulesetError> {
     })
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(ruleset: RulesetCreated, plan: &Ruleset, rules: &'a Rules) -> Self {
+        Self { ruleset, handled: plan.handled_fs, rules, leaves_out_proc: false, granted: Granted::default() }
+    }
+
+    fn grant_unless_guarded(&mut self, path: &Path, grant: &PathGrant) -> Result<(), String> {
+        let rules = self.rules;
+        let is_guarded = || {
+            let mut inside = rules.beneath(path).map(|rule| &*rule.path).chain([path]);
+            inside.any(|path| !rules.decide(Access::Write, path).allowed)
+        };
+        if grant.unless_guarded && is_guarded() {
+            return self.grant(path, rights::READ, grant.around_closed);
+        }
+        if grant.unless_guarded {
+            self.granted.writable.insert(path.into());
+        }
+        self.grant(path, grant.rights, grant.around_closed)
+    }
+
     fn grant(&mut self, path: &Path, rights: u64, around_closed: bool) -> Result<(), String> {
         let rules = self.rules;
         if rights != rights::RESOLVE_UNIX && rules.closing(path).is_some() {
@@ -77,15 +127,24 @@ impl Builder<'_> {
             // A directory that cannot be listed has nothing that we can grant.
             for entry in fs::read_dir(path).into_iter().flatten().flatten() {
                 let inner = entry.path();
-                let is_dev = rules.view(&inner).is_some_and(|view| view.effect == Effect::Fresh(Fresh::Dev));
-                if !is_dev && entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+                let view = rules.view(&inner).map(|view| view.effect);
+                let is_hosts = view == Some(Effect::Fresh(Fresh::Dev))
+                    || (self.leaves_out_proc && view == Some(Effect::Fresh(Fresh::Proc)));
+                if !is_hosts && entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
                     self.grant(&inner, rights, true)?;
                 }
             }
             return Ok(());
         }
         match open_exact(AT_FDCWD, path) {
-            Ok(file) => self.add(file, rights),
+            Ok(file) => {
+                // In a writable mount a directory can be replaced, and its successor has no rule.
+                let stays = || rules.view(path).is_none_or(|view| view.effect != Effect::Write || view.path == path);
+                if around_closed && self.leaves_out_proc && stays() && file_type(&file) == Ok(libc::S_IFDIR) {
+                    self.granted.readable.insert(path.into());
+                }
+                self.add(file, rights)
+            }
             // A grant that must exist was there a moment ago. Leaving one out can only refuse more.
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) => Ok(()),
             Err(errno) => Err(errno.to_string()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getpid};
-use porta_plan::{Limit, Network};
+use porta_plan::{Handoff, Limit, Network};
 
 use super::cgroup::Cgroup;
 use super::channel::{self, Event, Forward};
@@ -15,7 +15,7 @@ use super::processes::{self, Signals};
 use super::proxy::ProxyProcess;
 use super::terminal::Terminal;
 use super::witness::Witness;
-use super::{Mode, init, namespaces, sys};
+use super::{Mode, handover, init, namespaces, sys};
 use crate::report::{Outcome, Report};
 use crate::{Context, Run};
 
@@ -32,12 +32,18 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(run: &'a Run) -> Result<Self, String> {
         let signals = Signals::take_over().context(|| "cannot take over signals")?;
+        if run.serve.is_some() {
+            let _ = nix::sys::prctl::set_name(c"porta-exec");
+        }
         let cgroup = run.plan.policy.limits.get(&Limit::MaxMemoryMb).map(|&mib| Cgroup::create(mib)).transpose()?;
         Ok(Self { run, signals, terminal: Terminal::find(), cgroup, witness: None, received: 0 })
     }
 
     /// Runs the command to its end. An error is the host's reason for refusing namespaces, and nothing has run.
     pub(super) fn attempt(&mut self, mode: Mode<'_>) -> Result<Report, String> {
+        if mode.confinement(self.run).broker.is_some() && self.run.serve.is_none() {
+            return Err(self.become_broker(mode));
+        }
         let (ours, theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
         let flags = if mode.has_namespaces() {
             namespaces::flags(&self.run.plan.linux.namespaces)
@@ -47,10 +53,12 @@ impl<'a> Supervisor<'a> {
         // With no PID namespace to end them, the command's processes fall to us if it kills init.
         let others = (!mode.has_namespaces()).then(processes::adopt_orphans).transpose()?;
         let proxy = match &self.run.plan.policy.network {
-            Network::Proxy(policy) if mode.has_namespaces() => match ProxyProcess::start(self.run, policy) {
-                Ok(proxy) => Some(proxy),
-                Err(error) => return Ok(Report::refused(error)),
-            },
+            Network::Proxy(policy) if !matches!(mode, Mode::NoBroker(_)) => {
+                match ProxyProcess::start(self.run, policy, mode.has_namespaces()) {
+                    Ok(proxy) => Some(proxy),
+                    Err(error) => return Ok(Report::refused(error)),
+                }
+            }
             _ => None,
         };
         let (identity, mut ours) = (namespaces::Identity::current(), Some(ours));
@@ -87,6 +95,20 @@ impl<'a> Supervisor<'a> {
         })
     }
 
+    /// Starts over as `porta-broker`, which is this program with the broker's code in it. Returns why it could not.
+    fn become_broker(&mut self, mode: Mode<'_>) -> String {
+        if let Err(error) = handover::sibling("porta-broker").and_then(|path| path.metadata()) {
+            return format!("porta-broker is not beside porta-exec: {error}");
+        }
+        let no_namespaces = if let Mode::NoNamespaces(reason) = mode { Some(reason.to_owned()) } else { None };
+        let handoff = Handoff { environment: Some(self.run.env.clone()), no_namespaces, ..self.run.handoff.clone() };
+        self.cgroup.iter().for_each(Cgroup::remove);
+        let _ = self.signals.hand_back();
+        let Err(error) = handover::exec("porta-broker", &self.run.plan, &handoff, std::env::args_os().skip(1));
+        let _ = Signals::take_over();
+        format!("cannot start porta-broker: {error}")
+    }
+
     fn stand_in(&mut self, init: Pid, socket: &UnixStream) -> Option<Result<Report, String>> {
         loop {
             let [has_signal, has_event] = processes::ready([self.signals.as_fd(), socket.as_fd()], None);
@@ -95,7 +117,7 @@ impl<'a> Supervisor<'a> {
                 continue;
             }
             match channel::receive(socket)? {
-                Event::NoNamespaces(reason) => return Some(Err(reason)),
+                Event::Unavailable(reason) => return Some(Err(reason)),
                 Event::Ended(report) => return Some(Ok(report)),
                 Event::Settled => {
                     processes::release_stdio();

@@ -1,4 +1,4 @@
-//! The calls that have no safe wrapper elsewhere. The shim has one thread, which several of these rely on.
+//! The calls that have no safe wrapper elsewhere. The shim has one thread until the broker starts.
 
 use std::ffi::{CStr, CString, c_int, c_long, c_uint, c_ulong};
 use std::fs::File;
@@ -37,7 +37,8 @@ pub fn is_stand_in(fd: impl AsFd) -> bool {
 
 /// Runs `child` in a copy of this process, in new namespaces if `flags` says so.
 pub fn fork(flags: CloneFlags, child: impl FnOnce()) -> Result<Pid> {
-    // SAFETY: with no stack and nothing shared this is fork, and with one thread no lock is held in the copy.
+    // SAFETY: with no stack and nothing shared this is fork, and with one thread no lock is held in the copy. The one fork
+    // that may follow the broker's start has an empty `child`.
     match Errno::result(unsafe {
         libc::syscall(libc::SYS_clone, c_long::from(flags.bits() | libc::SIGCHLD), 0, 0, 0, 0)
     })? {
@@ -50,7 +51,7 @@ pub fn fork(flags: CloneFlags, child: impl FnOnce()) -> Result<Pid> {
     }
 }
 
-/// Runs `child` in a new process that borrows this one's memory until it execs or returns.
+/// Runs `child` in a new process that borrows this one's memory and descriptors until it execs or returns.
 pub fn vfork(mut child: impl FnMut()) -> Result<Pid> {
     extern "C" fn start(child: *mut libc::c_void) -> c_int {
         // SAFETY: it is the closure below, whose owner is suspended.
@@ -60,8 +61,9 @@ pub fn vfork(mut child: impl FnMut()) -> Result<Pid> {
     let mut child: &mut dyn FnMut() = &mut child;
     // On the heap, where only the pages that are used get touched.
     let mut stack = Box::<[u128; 4096]>::new_uninit();
-    let (top, flags) = (stack.as_mut_ptr().wrapping_add(1), libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
-    // SAFETY: the only thread is suspended while the child runs, no signal has a handler, and the child's few calls
+    let (top, flags) =
+        (stack.as_mut_ptr().wrapping_add(1), libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | libc::SIGCHLD);
+    // SAFETY: the calling thread is suspended while the child runs, no signal has a handler, and the child's few calls
     // need far less than its 64 KiB of stack.
     Errno::result(unsafe { libc::clone(start, top.cast(), flags, (&raw mut child).cast()) }).map(Pid::from_raw)
 }
@@ -198,11 +200,22 @@ pub fn drop_capabilities() -> Result<()> {
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, &mut [VERSION_3, 0], &[0u32; 6]) }).map(drop)
 }
 
-pub fn install_filter(program: &[Instruction]) -> Result<()> {
+/// If it `listens`, returns the descriptor on which the brokered calls arrive.
+pub fn install_filter(program: &[Instruction], listens: bool) -> Result<Option<OwnedFd>> {
     let len = program.len().try_into().map_err(|_| Errno::E2BIG)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads `len` of them.
-    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }).map(drop)
+    let install = |flags: c_ulong| {
+        Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+    };
+    if !listens {
+        return install(0).map(|_| None);
+    }
+    // From Linux 5.19, a call that the broker has begun is not interrupted, and so is never made twice.
+    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    let fd = install(listener | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(listener))?;
+    // SAFETY: with that flag the result is a new descriptor, which nothing else owns.
+    Ok(Some(unsafe { OwnedFd::from_raw_fd(fd as c_int) }))
 }
 
 pub fn landlock_abi() -> Result<c_long> {

@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use porta_layout::{Kind, Layout, Suspects};
 use porta_plan::Effect;
 
+use super::brokering::Findings;
 use super::mounts::Mounts;
 use super::{hold, sys};
 use crate::report::Held;
@@ -28,6 +30,8 @@ pub struct Watch<'a> {
     pub held: Vec<Held>,
     mounts: Option<Mounts>,
     suspects: Suspects,
+    /// If it does the writing.
+    broker: Option<Arc<Findings>>,
     /// By device and inode.
     directories: BTreeMap<(u64, u64), File>,
     due: Option<Instant>,
@@ -35,13 +39,14 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(layout: Layout<'a>, mounts: Option<Mounts>) -> Self {
-        let suspects = Suspects::at_launch(&layout);
+    pub fn new(layout: Layout<'a>, mounts: Option<Mounts>, broker: Option<Arc<Findings>>) -> Self {
+        let suspects = if broker.is_some() { Suspects::none() } else { Suspects::at_launch(&layout) };
         Self {
             layout,
             held: Vec::new(),
             mounts,
             suspects,
+            broker,
             directories: BTreeMap::new(),
             due: None,
             rested: Instant::now().checked_sub(SAVED_REST).unwrap_or_else(Instant::now),
@@ -63,7 +68,10 @@ impl<'a> Watch<'a> {
         self.layout.refresh()?;
         let urgent = self.suspects.urgent(&self.layout);
         self.held.extend(urgent.iter().filter_map(|path| hold::hold(path)));
-        self.suspects.update(&self.layout);
+        match &self.broker {
+            Some(findings) => findings.note_refreshed(&self.layout.rules),
+            None => self.suspects.update(&self.layout),
+        }
         if let Some(mounts) = &mut self.mounts {
             mounts.guard(&self.layout)?;
             mounts.regrant_replaced_files(&self.layout);

@@ -155,5 +155,5 @@ pub fn file_type(file: impl AsFd) -> nix::Result<libc::mode_t> {
 }
 
 fn refused(path: impl AsRef<Path>) -> impl FnOnce(Errno) -> Failure {
-    move |errno| Failure::Namespaces(format!("cannot mount {}: {}", Printable(path.as_ref()), errno.desc()))
+    move |errno| Failure::Unavailable(format!("cannot mount {}: {}", Printable(path.as_ref()), errno.desc()))
 }

@@ -1,0 +1,127 @@
+//! The thread that is waiting for an answer: its arguments, its memory, and its place among the run's processes.
+
+use std::ffi::c_int;
+use std::fs::{self, File};
+use std::io::{IoSliceMut, Read};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::sys::stat::{Mode, umask};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::{Pid, getpid};
+
+use crate::sys;
+
+const PAGE_BYTES: usize = 4096;
+/// Most paths are shorter.
+const FIRST_READ_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub struct Caller {
+    pub listener: Arc<OwnedFd>,
+    pub id: u64,
+    pub thread: c_int,
+    pub syscall: libc::c_long,
+    pub arguments: [u64; 6],
+}
+
+impl Caller {
+    pub fn new(notification: libc::seccomp_notif, listener: Arc<OwnedFd>) -> Self {
+        let libc::seccomp_notif { id, pid, data, .. } = notification;
+        Self { listener, id, thread: pid.cast_signed(), syscall: data.nr.into(), arguments: data.args }
+    }
+
+    /// As the kernel reads an `int`.
+    pub fn int(&self, argument: usize) -> c_int {
+        self.arguments[argument] as c_int
+    }
+
+    /// If the thread had died, its id could have been another process's when we read from it.
+    pub fn is_still_waiting(&self) -> Result<()> {
+        sys::is_waiting(&*self.listener, self.id).then_some(()).ok_or(Errno::ESRCH)
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read(address as usize, &mut bytes).map(|()| bytes)
+    }
+
+    /// Up to its NUL, and no longer than a path.
+    pub fn string(&self, address: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < libc::PATH_MAX as usize {
+            let (start, at) = (bytes.len(), (address as usize).wrapping_add(bytes.len()));
+            // The next page may not be mapped.
+            bytes.resize(start + (PAGE_BYTES - at % PAGE_BYTES).min(FIRST_READ_BYTES.max(start)), 0);
+            self.read(at, &mut bytes[start..])?;
+            if let Some(end) = bytes[start..].iter().position(|&byte| byte == 0) {
+                bytes.truncate(start + end);
+                return Ok(bytes);
+            }
+        }
+        Err(Errno::ENAMETOOLONG)
+    }
+
+    fn read(&self, base: usize, into: &mut [u8]) -> Result<()> {
+        let len = into.len();
+        let read =
+            process_vm_readv(Pid::from_raw(self.thread), &mut [IoSliceMut::new(into)], &[RemoteIoVec { base, len }])?;
+        (read == len).then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    /// The link in /proc to one of its descriptors, or with `AT_FDCWD` to its working directory.
+    pub fn link_to(&self, fd: c_int) -> PathBuf {
+        if fd == libc::AT_FDCWD {
+            format!("/proc/{}/cwd", self.thread)
+        } else {
+            format!("/proc/{}/fd/{fd}", self.thread)
+        }
+        .into()
+    }
+
+    pub fn process(&self) -> Result<c_int> {
+        status(self.thread, "Tgid", 10)
+    }
+
+    /// Makes its umask ours, for the file that we are about to create. Nothing else in init creates one.
+    pub fn lend_umask(&self) -> Result<()> {
+        umask(Mode::from_bits_truncate(status(self.thread, "Umask", 8)?.cast_unsigned()));
+        Ok(())
+    }
+}
+
+/// The first number of a line near the top of /proc/PID/status. A newline in a process's name is escaped there.
+fn status(pid: c_int, field: &str, radix: u32) -> Result<c_int> {
+    let mut bytes = [0; 2048];
+    let length = File::open(format!("/proc/{pid}/status"))
+        .and_then(|mut file| file.read(&mut bytes))
+        .map_err(|_| Errno::ESRCH)?;
+    let value = bytes[..length]
+        .split(|&byte| byte == b'\n')
+        .find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"));
+    value
+        .and_then(|value| c_int::from_str_radix(str::from_utf8(value).ok()?.split_whitespace().next()?, radix).ok())
+        .ok_or(Errno::ESRCH)
+}
+
+/// Init adopts every orphan, so the run is exactly its descendants.
+pub fn is_in_run(pid: c_int) -> bool {
+    let parent = |&pid: &c_int| status(pid, "PPid", 10).ok().filter(|&parent| parent > 0);
+    std::iter::successors(parent(&pid), parent).any(|ancestor| ancestor == getpid().as_raw())
+}
+
+pub fn processes_of_run() -> Vec<c_int> {
+    let mut found = vec![getpid().as_raw()];
+    let mut next = 0;
+    while let Some(&pid) = found.get(next) {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        for children in threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()) {
+            found.extend(children.split(' ').filter_map(|child| child.parse::<c_int>().ok()));
+        }
+        next += 1;
+    }
+    found.split_off(1)
+}

@@ -1,0 +1,82 @@
+//! `porta-broker`: `porta-exec` with one more thread in init, which answers the system calls that the filter hands it.
+//!
+//! It lets a call continue only where Landlock then decides. Otherwise it refuses, or makes the call itself, on its own
+//! copy of the arguments and under a Landlock ruleset of its own. So a thread that changes an argument after the check
+//! gains nothing. It lives in init because, under Yama, only an ancestor may read the command's memory.
+#![deny(unsafe_code)]
+
+mod caller;
+mod explain;
+mod files;
+mod locate;
+mod signals;
+mod sockets;
+#[allow(unsafe_code)]
+mod sys;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread;
+
+use nix::errno::Errno;
+use porta_exec::brokering::Assignment;
+
+use caller::Caller;
+
+/// How a call is answered, if not with an error.
+enum Reply {
+    /// The kernel makes the call as it then stands.
+    Continue,
+    Done,
+    Descriptor {
+        file: OwnedFd,
+        closes_on_exec: bool,
+    },
+    /// It may block, so it gets a thread.
+    Later(Box<dyn FnOnce() -> Answer + Send>),
+}
+
+type Answer = nix::Result<Reply>;
+
+pub fn main() -> u8 {
+    porta_exec::main_with(Some(serve))
+}
+
+/// Returns when the run's last process has gone. If it ever ends sooner, every brokered call fails.
+fn serve(assignment: Assignment, listener: OwnedFd) {
+    let listener = Arc::new(listener);
+    sys::wake_on_same_processor(&*listener);
+    let (mut files, mut sockets) = (files::Files::new(&assignment), sockets::Sockets::new(&assignment));
+    loop {
+        let caller = match sys::receive(&*listener) {
+            Ok(notification) => Caller::new(notification, Arc::clone(&listener)),
+            // The caller was interrupted first.
+            Err(Errno::ENOENT | Errno::EINTR) if !sys::has_no_callers(&*listener) => continue,
+            Err(_) => return,
+        };
+        let answer = files.answer(&caller).or_else(|| sockets.answer(&caller)).or_else(|| signals::answer(&caller));
+        reply(caller, answer.unwrap_or(Err(Errno::ENOSYS)));
+    }
+}
+
+fn reply(caller: Caller, answer: Answer) {
+    let (listener, id) = (&*caller.listener, caller.id);
+    match answer {
+        Ok(Reply::Continue) => sys::let_continue(listener, id),
+        Ok(Reply::Done) => sys::respond(listener, id, Ok(0)),
+        Ok(Reply::Descriptor { file, closes_on_exec }) => {
+            sys::respond_with_descriptor(listener, id, &file, closes_on_exec)
+        }
+        Ok(Reply::Later(work)) => {
+            let waiting = caller.clone();
+            if thread::Builder::new().stack_size(128 << 10).spawn(move || reply(waiting, work())).is_err() {
+                sys::respond(listener, id, Err(Errno::EAGAIN));
+            }
+        }
+        Err(errno) => sys::respond(listener, id, Err(errno)),
+    }
+}
+
+fn done<T>(result: nix::Result<T>) -> Answer {
+    result.map(|_| Reply::Done)
+}

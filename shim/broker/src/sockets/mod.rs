@@ -1,0 +1,121 @@
+//! `socket`, `bind`, `listen` and `connect`, made by the broker so that neither address nor socket can be swapped.
+
+mod copies;
+mod internet;
+mod unix;
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::socket::{AddressFamily, Backlog, SockaddrLike, SockaddrStorage, getsockname, listen};
+use porta_exec::brokering::Assignment;
+
+use crate::caller::Caller;
+use crate::{Answer, Reply, done, sys};
+
+pub struct Sockets<'a> {
+    assignment: &'a Assignment,
+    copies: copies::Copies,
+    unix: unix::Own,
+    listeners: internet::Listeners,
+}
+
+impl<'a> Sockets<'a> {
+    pub fn new(assignment: &'a Assignment) -> Self {
+        Self {
+            assignment,
+            copies: copies::Copies::new(),
+            unix: unix::Own::default(),
+            listeners: internet::Listeners::default(),
+        }
+    }
+
+    /// `None` if the call is not one of these.
+    pub fn answer(&mut self, caller: &Caller) -> Option<Answer> {
+        Some(match caller.syscall {
+            libc::SYS_socket if caller.int(0) != libc::AF_UNIX && !self.assignment.duties.network => {
+                Ok(Reply::Continue)
+            }
+            libc::SYS_socket => self.copies.create(caller),
+            libc::SYS_listen => self.listen(caller),
+            libc::SYS_bind | libc::SYS_connect => self.bind_or_connect(caller),
+            _ => return None,
+        })
+    }
+
+    fn bind_or_connect(&mut self, caller: &Caller) -> Answer {
+        let length = usize::try_from(caller.int(2))
+            .ok()
+            .filter(|length| (2..=size_of::<libc::sockaddr_storage>()).contains(length));
+        let address = caller.bytes(caller.arguments[1], length.ok_or(Errno::EINVAL)?)?;
+        let is_bind = caller.syscall == libc::SYS_bind;
+        if family_in(&address) != libc::AF_UNIX && !self.assignment.duties.network {
+            // The kernel's own rules hold whatever the call turns out to be.
+            self.note_unreachable(&address, is_bind);
+            return Ok(Reply::Continue);
+        }
+        // We let go of a socket once it is connected or listening.
+        let socket = self
+            .copies
+            .get(caller)
+            .map_err(|errno| errno.unwrap_or(if is_bind { Errno::EINVAL } else { Errno::EISCONN }))?;
+        if is_bind {
+            return done(self.bind(caller, &socket, &address).or_else(|errno| match errno {
+                // By a socket that the command has closed, and only we still hold.
+                Errno::EADDRINUSE if self.copies.forget_closed() => self.bind(caller, &socket, &address),
+                _ => Err(errno),
+            }));
+        }
+        let (address, pinned) = match family_of(&socket)? {
+            AddressFamily::Unix => self.unix_destination(caller, address)?,
+            AddressFamily::Inet | AddressFamily::Inet6 => (self.internet_destination(&socket, address)?, None),
+            _ => (address, None),
+        };
+        let release = self.copies.releaser(&socket);
+        let blocks = fcntl(&socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
+        let connect = move || {
+            let connected = sys::connect(&socket, &address);
+            if matches!(connected, Ok(()) | Err(Errno::EINPROGRESS)) {
+                release();
+            }
+            drop(pinned);
+            done(connected)
+        };
+        if blocks { Ok(Reply::Later(Box::new(connect))) } else { connect() }
+    }
+
+    fn bind(&mut self, caller: &Caller, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+        match family_of(socket)? {
+            AddressFamily::Unix => self.bind_unix(caller, socket, address),
+            AddressFamily::Inet | AddressFamily::Inet6 => self.bind_internet(socket, address),
+            _ => sys::bind(socket, address),
+        }
+    }
+
+    fn listen(&mut self, caller: &Caller) -> Answer {
+        let socket = match self.copies.get(caller) {
+            Ok(socket) => socket,
+            Err(None) if !self.assignment.duties.network => return Ok(Reply::Continue),
+            // It is connected or listening already.
+            Err(None) => return Ok(Reply::Done),
+            Err(Some(errno)) => return Err(errno),
+        };
+        let start = || listen(&socket, Backlog::new(caller.int(1)).unwrap_or(Backlog::MAXCONN));
+        match family_of(&socket)? {
+            AddressFamily::Inet | AddressFamily::Inet6 => self.listen_internet(&socket, start)?,
+            _ => start()?,
+        }
+        self.copies.releaser(&socket)();
+        Ok(Reply::Done)
+    }
+}
+
+fn family_in(address: &[u8]) -> i32 {
+    address.first_chunk().map_or(libc::AF_UNSPEC, |&family| u16::from_ne_bytes(family).into())
+}
+
+/// From the socket itself, whatever the address claims.
+fn family_of(socket: &OwnedFd) -> nix::Result<AddressFamily> {
+    getsockname::<SockaddrStorage>(socket.as_raw_fd())?.family().ok_or(Errno::EAFNOSUPPORT)
+}

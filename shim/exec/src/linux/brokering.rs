@@ -1,0 +1,142 @@
+//! What init gives the broker, and how it starts it. The broker's own code is only in `porta-broker`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+
+use landlock::RulesetCreated;
+use porta_plan::linux::Duties;
+use porta_plan::{Policy, Rule, Rules};
+
+pub use super::mounts::{link_to, open_exact};
+pub use super::ruleset::Granted;
+use super::{Failure, command, sys};
+use crate::Context;
+use crate::report::Denial;
+
+const MAX_DENIALS: usize = 1000;
+
+/// Answers the calls that arrive on the descriptor, until there are no more.
+pub type Serve = fn(Assignment, OwnedFd);
+
+pub struct Assignment {
+    pub duties: Duties,
+    pub policy: Policy,
+    /// As they were at launch.
+    pub rules: Rules,
+    pub granted: Granted,
+    pub has_own_network: bool,
+    /// Where the proxy listens, and the files that it gave the command.
+    pub proxy: Option<SocketAddr>,
+    pub published: Vec<PathBuf>,
+    pub findings: Arc<Findings>,
+}
+
+impl Assignment {
+    /// What `--unprotect` would take to lift `rule`.
+    pub fn protected_name(&self, rule: &Rule) -> Option<String> {
+        let in_git = self.policy.repository_names.iter().map(|name| format!(".git/{name}"));
+        self.policy.protected_names.iter().cloned().chain(in_git).find(|name| rule.path.ends_with(name))
+    }
+}
+
+/// What init and the broker tell each other.
+#[derive(Default)]
+pub struct Findings {
+    denials: Mutex<BTreeSet<Denial>>,
+    /// The run's own entries in the host's /dev/shm, with their inodes.
+    made: Mutex<BTreeMap<PathBuf, u64>>,
+    /// The guards as init last found them, until the broker has taken them.
+    refreshed: Mutex<Option<Rules>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().map(|found| found.ino())
+}
+
+impl Findings {
+    pub fn note_denial(&self, denial: Denial) {
+        let mut denials = lock(&self.denials);
+        if denials.len() < MAX_DENIALS {
+            denials.insert(denial);
+        }
+    }
+
+    pub fn denials(&self) -> Vec<Denial> {
+        lock(&self.denials).iter().cloned().collect()
+    }
+
+    pub fn note_refreshed(&self, rules: &Rules) {
+        *lock(&self.refreshed) = Some(rules.clone());
+    }
+
+    pub fn take_refreshed(&self) -> Option<Rules> {
+        lock(&self.refreshed).take()
+    }
+
+    pub fn note_made(&self, path: &Path) {
+        let mut made = lock(&self.made);
+        if made.len().is_power_of_two() {
+            made.retain(|path, made| inode(path) == Some(*made));
+        }
+        made.extend(inode(path).map(|inode| (path.to_owned(), inode)));
+    }
+
+    pub fn is_made(&self, path: &Path) -> bool {
+        let made = lock(&self.made);
+        path.ancestors().any(|top| made.get(top).is_some_and(|&made| inode(top) == Some(made)))
+    }
+
+    /// As a private /dev/shm would go.
+    pub fn remove_made(&self) {
+        for (path, _) in lock(&self.made).iter().filter(|(path, made)| inode(path) == Some(**made)) {
+            let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+        }
+    }
+}
+
+/// The device and inode of each stdio file that init still holds.
+pub fn stdio_files() -> Vec<(u64, u64)> {
+    sys::stdio().iter().flat_map(nix::sys::stat::fstat).map(|stat| (stat.st_dev, stat.st_ino)).collect()
+}
+
+/// Why the broker could not read the command's memory here, if it could not.
+pub(super) fn check_host() -> Result<(), String> {
+    if fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() > "1") {
+        return Err("the sysctl kernel.yama.ptrace_scope is above 1".into());
+    }
+    nix::sys::uio::process_vm_readv(nix::unistd::getpid(), &mut [], &[])
+        .map(drop)
+        .context(|| "cannot read another process's memory")
+}
+
+/// Runs `spawn` on a thread that is confined as the broker is. The broker's thread and the command both inherit that,
+/// and Landlock lets a process look into another only if the other's ruleset lies inside its own.
+pub(super) fn with_broker<T: Send>(
+    serve: Serve,
+    assignment: Assignment,
+    ruleset: RulesetCreated,
+    spawn: impl FnOnce(mpsc::SyncSender<OwnedFd>) -> Result<T, Failure> + Send,
+) -> Result<T, Failure> {
+    let confined = || {
+        command::restrict(ruleset)?;
+        let (listener, arrival) = mpsc::sync_channel(1);
+        thread::Builder::new()
+            .spawn(move || arrival.recv().map(|listener| serve(assignment, listener)))
+            .context(|| "cannot start the broker")?;
+        spawn(listener)
+    };
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, confined).context(|| "cannot start the broker")?;
+        thread.join().unwrap_or_else(|_| Err(String::from("cannot start the broker").into()))
+    })
+}

@@ -49,6 +49,7 @@ PACKAGES = [
     "libpam-systemd",
     "mawk",
     "netbase",
+    "openssl",
     "procps",
     "python3",
     "systemd",

@@ -75,15 +75,6 @@ fn a_file_on_stdin_gives_no_way_round_the_mounts_and_keeps_its_position() {
 }
 
 #[test]
-fn another_porta_inside_works_or_says_why_not() {
-    let world = World::new();
-    let inner = "porta run -v . -- sh -c 'touch made; touch ../outside/x'";
-    let ran = world.run("-v . -v ../outside", inner);
-    // One seccomp listener is all that a process can have.
-    if crate::support::HOST.brokered {
-        ran.refused("the broker cannot stand in")
-    } else {
-        ran.denied()
-    };
-    assert_eq!(world.has("made"), !crate::support::HOST.brokered);
+fn another_porta_inside_says_why_it_cannot_run() {
+    World::new().run("-v .", "porta run -v . -- true").refused("refuses namespaces").says("the broker cannot stand in");
 }

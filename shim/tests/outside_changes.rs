@@ -4,13 +4,14 @@ use crate::support::{OBEY, World, eventually};
 
 #[test]
 fn closed_paths_that_appear_or_are_replaced_are_closed() {
-    let world = World::new().with("echo old > ~/.netrc; echo open > ~/notes");
+    let world = World::new().with("echo old > ~/.netrc; echo open > ~/notes; mkdir ~/spare; touch ~/spare/config");
     let mut run = world.start("", OBEY);
     for (change, path) in [
         ("echo new > ~/new; mv ~/new ~/.netrc", "~/.netrc"),
         ("mkdir ~/.aws; echo key > ~/.aws/credentials", "~/.aws/credentials"),
         ("mkdir -p ~/.config/gh; echo key > ~/.config/gh/hosts", "~/.config/gh/hosts"),
         ("mv ~/.config ~/old; mkdir -p ~/.config/gh; echo key > ~/.config/gh/hosts", "~/.config/gh/hosts"),
+        ("mv ~/spare ~/.kube", "~/.kube/config"),
         ("echo again > ~/new; mv ~/new ~/.netrc", "~/.netrc"),
     ] {
         world.sh(&format!("{change}; cat {path}")).ok();

@@ -13,7 +13,7 @@ use nix::sys::stat::{FileStat, Mode, fstatat};
 use nix::unistd::getpid;
 use porta_exec::brokering::{link_to, open_exact};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, is_in_run};
 
 const MAX_LINKS: usize = 40;
 
@@ -107,7 +107,8 @@ impl Caller {
             if !(follow && entry.path.starts_with("/proc")) {
                 return Ok(Object { file: open_exact(&entry.directory, entry.name())?, path: entry.path });
             }
-            entry.path
+            // The kernel would let us at init's own descriptors.
+            owner_in_proc(&entry.path).is_none_or(is_in_run).then_some(entry.path).ok_or(Errno::EACCES)?
         };
         let file = open(&link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).map_err(|_| Errno::EBADF)?;
         Ok(Object { path: readlink(&link_to(&file))?.into(), file })
@@ -143,6 +144,11 @@ impl Caller {
         };
         Ok(Path::new(&own).components().chain(parts).collect())
     }
+}
+
+/// For a path in /proc, the process that it is about.
+pub fn owner_in_proc(path: &Path) -> Option<c_int> {
+    path.iter().nth(2)?.to_str()?.parse().ok()
 }
 
 pub fn climbs(path: &Path) -> bool {

@@ -59,14 +59,18 @@ impl Files<'_> {
 
     fn open_to_read(&self, caller: &Caller, entry: Entry, flags: OFlag) -> Answer {
         let assignment = self.assignment;
-        if self.may_read(&entry) && assignment.duties.host && !assignment.granted.is_readable(&entry.path) {
-            let is_device = assignment
-                .rules
-                .view(&entry.path)
-                .is_some_and(|view| matches!(view.effect, Effect::Device | Effect::Fresh(Fresh::Dev)));
-            if !is_device && self.folded.closing(&super::fold(&entry.path)).is_none() {
-                return perform(caller, entry, flags, 0);
-            }
+        let allowed = self.may_read(&entry);
+        if !assignment.duties.host {
+            return Ok(Reply::Continue);
+        }
+        // Not left to Landlock, whose rule stays with a directory that the host renames to a closed name.
+        if self.folded.closing(&super::fold(&entry.path)).is_some() && !is_stdio(&entry) {
+            return Err(entry.stat().err().unwrap_or(Errno::EACCES));
+        }
+        let view = assignment.rules.view(&entry.path).map(|view| view.effect);
+        let is_device = matches!(view, Some(Effect::Device | Effect::Fresh(Fresh::Dev)));
+        if allowed && !is_device && !assignment.granted.is_readable(&entry.path) {
+            return perform(caller, entry, flags, 0);
         }
         Ok(Reply::Continue)
     }
@@ -76,7 +80,9 @@ impl Files<'_> {
         if !verdict.allowed && self.assignment.duties.explains {
             let is_covered =
                 !self.assignment.duties.host && verdict.rule.is_some_and(|rule| rule.effect == Effect::Close);
-            if entry.stat().is_ok() && (is_covered || may(Access::Read, &entry.path)) && !is_stdio(entry) {
+            let would_work =
+                if is_covered { entry.stat().err() != Some(Errno::ENOENT) } else { may(Access::Read, &entry.path) };
+            if would_work && !is_stdio(entry) {
                 explain::file(self.assignment, Access::Read, &entry.path, verdict.rule);
             }
         }

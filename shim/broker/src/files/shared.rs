@@ -13,7 +13,7 @@ use porta_plan::{Effect, Fresh};
 use super::Files;
 use super::open::perform;
 use crate::caller::{Caller, is_in_run};
-use crate::locate::Entry;
+use crate::locate::{Entry, owner_in_proc};
 use crate::{Answer, Reply, sys};
 
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl Files<'_> {
         };
         if is_in(Fresh::Proc, &entry.path, assignment) {
             // Asked after the directory was opened, so a process that takes over the number gains nothing.
-            let pid = entry.path.iter().nth(2).and_then(|name| name.to_str()?.parse().ok());
+            let pid = owner_in_proc(&entry.path);
             let is_link = entry.stat().is_ok_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFLNK);
             return Some(if is_read && !is_link && pid.is_none_or(is_in_run) {
                 perform(flags)

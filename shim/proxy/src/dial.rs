@@ -1,7 +1,7 @@
 //! From a host to a TCP connection: directly, at an address that the user gave, or through the host's own proxy.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hyper::header::HeaderValue;
@@ -12,7 +12,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use crate::Refusal;
+use crate::{Refusal, own_addresses};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it.
@@ -60,8 +60,8 @@ fn checked_addresses(to: &Endpoint) -> Result<io::Result<Vec<SocketAddr>>, Refus
         Host::Address(address) => Ok(vec![SocketAddr::new(*address, to.port)]),
         Host::Name(name) => std::net::ToSocketAddrs::to_socket_addrs(&(name.as_str(), to.port)).map(Vec::from_iter),
     };
-    let own =
-        own_addresses().map_err(|error| Refusal::unreachable(format!("cannot list this host's addresses: {error}")))?;
+    let own = own_addresses::including(addresses.iter().flatten().map(SocketAddr::ip))
+        .map_err(|error| Refusal::unreachable(format!("cannot list this host's addresses: {error}")))?;
     for address in addresses.iter().flatten().map(SocketAddr::ip) {
         if let Some(kind) = why_guarded(address, &own) {
             let remedy = "to mean that, use --proxy-resolve or --allow-net localhost:PORT";
@@ -69,14 +69,6 @@ fn checked_addresses(to: &Endpoint) -> Result<io::Result<Vec<SocketAddr>>, Refus
         }
     }
     Ok(addresses)
-}
-
-fn own_addresses() -> nix::Result<Vec<IpAddr>> {
-    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-        let address = interface.address?;
-        address.as_sockaddr_in().map(|v4| v4.ip().into()).or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    });
-    Ok(addresses.collect())
 }
 
 impl Route {

@@ -9,6 +9,7 @@ mod front;
 mod gate;
 mod intercept;
 mod names;
+mod own_addresses;
 mod ports;
 mod relay;
 mod sandbox;

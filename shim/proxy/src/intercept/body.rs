@@ -115,11 +115,15 @@ impl Decoder {
             values.flat_map(|value| value.to_str().unwrap_or("?").split(',')).map(|name| name.trim().to_lowercase());
         let codings: Vec<_> = codings.filter(|name| !matches!(&**name, "" | "identity" | "chunked")).collect();
         headers.remove(CONTENT_ENCODING);
+        let unsearchable =
+            || Refusal::unreachable("its answer is compressed in a way that cannot be searched for credentials");
         match &*codings.join(",") {
+            // gRPC compresses message by message, and a server may do so because the request did.
+            _ if headers.get_all("grpc-encoding").iter().any(|coding| coding != "identity") => Err(unsearchable()),
             "" => Ok(None),
             "gzip" | "x-gzip" => Ok(Some(Self::Gzip(MultiGzDecoder::new(Vec::new())))),
             "deflate" => Ok(Some(Self::Deflate(ZlibDecoder::new(Vec::new())))),
-            _ => Err(Refusal::unreachable("its answer is compressed in a way that cannot be searched for credentials")),
+            _ => Err(unsearchable()),
         }
     }
 

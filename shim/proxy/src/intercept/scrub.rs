@@ -17,6 +17,8 @@ use crate::secrets::Secret;
 const TELLING_BYTES: usize = 4;
 /// A shorter piece of base64 would turn up by chance.
 const MIN_BASE64_BYTES: usize = 12;
+/// A shorter value may be part of an ordinary header's name.
+const MIN_TELLING_NAME_BYTES: usize = 8;
 
 /// Each spelling of each real value, and what the command sees in its place.
 pub struct Forms {
@@ -55,6 +57,15 @@ impl Forms {
     }
 
     pub fn replace_in_headers(&self, headers: &mut HeaderMap) {
+        // Names arrive in lower case, and one cannot be changed in place.
+        let holds = |name: &str, real: &str| {
+            real.len() >= MIN_TELLING_NAME_BYTES
+                && name.as_bytes().windows(real.len()).any(|part| part.eq_ignore_ascii_case(real.as_bytes()))
+        };
+        let telling = headers.keys().filter(|name| self.pairs.iter().any(|(real, _)| holds(name.as_str(), real)));
+        for name in Vec::from_iter(telling.cloned()) {
+            headers.remove(name);
+        }
         for value in headers.values_mut().filter(|value| self.finder.is_match(value.as_bytes())) {
             *value = HeaderValue::from_bytes(&self.replace(value.as_bytes())).unwrap_or(HeaderValue::from_static(""));
         }

@@ -10,10 +10,13 @@ use tokio::time::sleep;
 
 use crate::Shared;
 
-const MAX_CONNECTIONS: usize = 4096;
+const MAX_CONNECTIONS: u64 = 4096;
+/// Two sockets, and a share for pipes and the resolver's listeners.
+const DESCRIPTORS_EACH: u64 = 3;
+const SPARE_DESCRIPTORS: u64 = 64;
 const DRAINING: Duration = Duration::from_secs(2);
 const TOO_MANY: &[u8] =
-    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\nporta: the limit of 4096 connections is reached\n";
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\nporta: too many connections are open\n";
 
 pub struct Load {
     slots: Semaphore,
@@ -26,13 +29,13 @@ pub type Sending = Arc<()>;
 /// One of the [`MAX_CONNECTIONS`].
 pub type Slot = SemaphorePermit<'static>;
 
-impl Default for Load {
-    fn default() -> Self {
-        Self { slots: Semaphore::new(MAX_CONNECTIONS), sending: Arc::default() }
-    }
-}
-
 impl Load {
+    /// Slots run out before descriptors do, or a flood would break the connections that are open.
+    pub fn within(descriptors: u64) -> Self {
+        let slots = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH).clamp(1, MAX_CONNECTIONS);
+        Self { slots: Semaphore::new(slots as usize), sending: Arc::default() }
+    }
+
     pub fn sending(&self) -> Sending {
         Arc::clone(&self.sending)
     }

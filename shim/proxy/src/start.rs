@@ -12,6 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 use porta_exec::Context;
 use porta_exec::helper::{self, Ready, Setup};
 
+use crate::accept::Load;
 use crate::audit::Audit;
 use crate::authority::{Authority, Trust};
 use crate::dial::Dialler;
@@ -57,6 +58,7 @@ fn prepare(sandbox: Sandbox, setup: Setup) -> Result<(&'static Shared, Ready), S
     let authority = (!secrets.is_empty()).then(Authority::new).transpose().context(|| "cannot make the run's CA")?;
     let trust = Trust::read(&policy, &roots)?;
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE).context(|| "cannot read the limit on open files")?;
     let audit_file = policy.audit.as_ref().map(|_| io::stdout().as_fd().try_clone_to_owned().map(File::from));
     let audit_file = audit_file.transpose().context(|| "cannot use the audit file")?;
     // Before any thread starts, since each is confined only by what it inherits.
@@ -70,7 +72,7 @@ fn prepare(sandbox: Sandbox, setup: Setup) -> Result<(&'static Shared, Ready), S
         audit: Audit::new(audit_file),
         dialler: Dialler::from_environment(),
         interceptor: Interceptor::new(secrets, authority, trust),
-        load: Default::default(),
+        load: Load::within(descriptors),
         sandbox,
         policy,
     }));

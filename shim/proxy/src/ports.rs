@@ -40,7 +40,12 @@ fn on_both(
     listen: impl Fn(SocketAddr) -> std::io::Result<TcpListener>,
 ) -> std::io::Result<Vec<TcpListener>> {
     let [v4, v6] = loopback(port);
-    Ok([listen(v4)?].into_iter().chain(listen(v6)).collect())
+    match (listen(v4)?, listen(v6)) {
+        (v4, Ok(v6)) => Ok(vec![v4, v6]),
+        // Clients try this address first, and would reach whoever holds it.
+        (_, Err(error)) if error.kind() == std::io::ErrorKind::AddrInUse => Err(error),
+        (v4, Err(_)) => Ok(vec![v4]),
+    }
 }
 
 async fn to_host(shared: &Shared, port: u16, client: TcpStream, _slot: Slot, sending: Sending) -> Option<()> {

@@ -3,11 +3,14 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
+use nix::libc::{EMFILE, ENFILE};
 use nix::sys::socket::{Shutdown, setsockopt, shutdown, sockopt};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::sleep;
 
 use crate::accept::Sending;
 
@@ -26,12 +29,16 @@ pub async fn between(
     sending: Sending,
 ) {
     let up = async {
-        let first = greeting.await.ok_or(io::ErrorKind::PermissionDenied)?;
+        let first = greeting.await.ok_or(Broken::Source)?;
         // A server that stops reading may have said why, so the other direction goes on.
-        let _ = async { write_all(server, first).await.and(pump(client, server).await) }.await;
+        if write_all(server, first).await.is_ok()
+            && let Err(Broken::Source) = pump(client, server).await
+        {
+            return Err(Broken::Source);
+        }
         let _ = shutdown(server.as_raw_fd(), Shutdown::Write);
         drop(sending);
-        io::Result::Ok(())
+        Ok(())
     };
     let down = async {
         pump(server, client).await?;
@@ -40,8 +47,16 @@ pub async fn between(
     };
     if tokio::try_join!(up, down).is_err() {
         // A reset, so that a stream that was cut short is not taken for a whole one.
-        let _ = setsockopt(client, sockopt::Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 });
+        for side in [client, server] {
+            let _ = setsockopt(side, sockopt::Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 });
+        }
     }
+}
+
+/// The end of one direction that failed.
+enum Broken {
+    Source,
+    Target,
 }
 
 async fn write_all(to: &TcpStream, bytes: Vec<u8>) -> io::Result<()> {
@@ -52,7 +67,7 @@ async fn write_all(to: &TcpStream, bytes: Vec<u8>) -> io::Result<()> {
     Ok(())
 }
 
-async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+async fn pump(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
     loop {
         let fill = || {
             let pipe = take_pipe()?;
@@ -64,10 +79,19 @@ async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
                 }
             }
         };
-        let (pipe, length) = from.async_io(Interest::READABLE, fill).await?;
+        let (pipe, length) = match from.async_io(Interest::READABLE, fill).await {
+            Ok(filled) => filled,
+            // The data waits in its socket until some other connection gives a pipe back.
+            Err(error) if matches!(error.raw_os_error(), Some(EMFILE | ENFILE)) => {
+                sleep(Duration::from_millis(20)).await;
+                continue;
+            }
+            Err(_) => return Err(Broken::Source),
+        };
         let mut left = length;
         while left > 0 {
-            left -= to.async_io(Interest::WRITABLE, || move_bytes(&pipe.0, to, left)).await?;
+            left -=
+                to.async_io(Interest::WRITABLE, || move_bytes(&pipe.0, to, left)).await.map_err(|_| Broken::Target)?;
         }
         put_back(pipe);
         if length == 0 {

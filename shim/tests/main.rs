@@ -19,6 +19,7 @@ mod network;
 mod outside_changes;
 mod plans;
 mod policy_files;
+mod proxy;
 mod setup;
 mod sockets;
 mod syscalls;

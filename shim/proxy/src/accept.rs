@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hyper::StatusCode;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{AbortHandle, yield_now};
 use tokio::time::sleep;
 
-use crate::Shared;
+use crate::{Refusal, Shared};
 
 const MAX_CONNECTIONS: u64 = 4096;
 /// Two sockets, and a share for pipes and the resolver's listeners.
@@ -34,6 +35,11 @@ impl Load {
     pub fn within(descriptors: u64) -> Self {
         let slots = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH).clamp(1, MAX_CONNECTIONS);
         Self { slots: Semaphore::new(slots as usize), sending: Arc::default() }
+    }
+
+    pub fn slot(&'static self) -> Result<Slot, Refusal> {
+        let reason = || "too many connections are open".into();
+        self.slots.try_acquire().map_err(|_| Refusal { status: StatusCode::SERVICE_UNAVAILABLE, reason: reason() })
     }
 
     pub fn sending(&self) -> Sending {
@@ -62,7 +68,7 @@ where
 {
     let accept = async move {
         loop {
-            match (listener.accept().await, shared.load.slots.try_acquire()) {
+            match (listener.accept().await, shared.load.slot()) {
                 (Ok((stream, _)), Ok(slot)) => {
                     let _ = stream.set_nodelay(true);
                     tokio::spawn(serve(stream, slot, shared.load.sending()));

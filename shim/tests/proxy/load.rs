@@ -44,7 +44,6 @@ fn slow_clients_hold_up_nobody() {
     Lab::new().python(&local(INTERCEPTED), code).ok();
 }
 
-/// With few descriptors, as some hosts give, and so with a limit that is soon reached.
 #[test]
 fn a_flood_is_refused_while_open_connections_go_on_and_afterwards_there_is_room() {
     in_own_network!();
@@ -62,6 +61,25 @@ fn a_flood_is_refused_while_open_connections_go_on_and_afterwards_there_is_room(
         while any(status != 200 for status, _ in [connect('api.test:443') for _ in range(10)]): pass";
     let flags = local(&format!("{INTERCEPTED} --proxy-allow api.test:7000,api.test:7001"));
     let flags = format!("{flags} --proxy-resolve api.test:7001=127.0.0.1:7001");
+    with_few_descriptors(&lab, &flags, code).ok();
+}
+
+#[test]
+fn the_streams_of_one_http2_connection_count_towards_the_limit() {
+    in_own_network!();
+    let code = r"
+        import subprocess
+        bystander = secure()
+        curl = ['curl', '-sZ', '--no-progress-meter', '--parallel-max', '150', '-w', '%{stderr}%{http_version} %{http_code}\n']
+        flood = subprocess.Popen([*curl, 'https://api.test/stall?[1-150]'], stderr=subprocess.PIPE)
+        same(flood.stderr.readline(), b'2 503\n')
+        same(get('/v1', stream=bystander), (200, 'hello'))
+        flood.kill()";
+    with_few_descriptors(&Lab::new(), &local(INTERCEPTED), code).ok();
+}
+
+/// As some hosts give, and so with a limit on connections that is soon reached.
+fn with_few_descriptors(lab: &Lab, flags: &str, code: &str) -> Ran {
     let script = format!(r#"ulimit -n 400; exec porta run $GAPS --timeout 120 {flags} -- python3 -c "$0""#);
-    Ran::of(lab.shell(&script).arg(with_client(code))).ok();
+    Ran::of(lab.shell(&script).arg(with_client(code)))
 }

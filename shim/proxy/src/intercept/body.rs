@@ -14,6 +14,7 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, TRAN
 
 use super::scrub::{Forms, Scrubber};
 use crate::Refusal;
+use crate::accept::Slot;
 
 /// Compressed input is taken this much at a time, which bounds the output at about a thousand times as much.
 const DECODED_AT_ONCE: usize = 2 << 10;
@@ -24,6 +25,8 @@ pub struct Body {
     last: Bytes,
     trailers: Option<HeaderMap>,
     source: Option<Box<Source>>,
+    /// Given back when the body has been sent.
+    pub(super) slot: Option<Slot>,
 }
 
 struct Source {

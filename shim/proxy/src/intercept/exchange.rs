@@ -37,6 +37,7 @@ pub async fn forward(
 
 enum Stop {
     New(Refusal),
+    /// Or not to be recorded at all, as a flood is not.
     Recorded(Refusal),
 }
 
@@ -57,6 +58,8 @@ async fn exchange(
     // Real values go only over TLS, so only there can they come back.
     let secrets = if is_tls { &interceptor.secrets[..] } else { &[] };
     let is_http2 = request.version() == Version::HTTP_2;
+    // Each stream of a connection may need a connection of its own to the server.
+    let stream_slot = is_http2.then(|| shared.load.slot()).transpose().map_err(Stop::Recorded)?;
     let wants_websocket =
         request.headers().get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let client_upgrade = wants_websocket.then(|| hyper::upgrade::on(&mut request));
@@ -94,7 +97,9 @@ async fn exchange(
             .ok_or_else(|| Refusal::unreachable("it switched to a protocol that was not asked for"))?;
         tokio::spawn(websocket::relay(client, hyper::upgrade::on(&mut response), Arc::clone(&forms), slot));
     }
-    Ok(scrubbed(response, forms, is_switching).await?)
+    let mut response = scrubbed(response, forms, is_switching).await?;
+    response.body_mut().slot = stream_slot;
+    Ok(response)
 }
 
 /// A server on a shared address picks its site by these, so each must be the host that was allowed.

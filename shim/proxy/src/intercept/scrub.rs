@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, Input, MatchKind};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use bytes::Bytes;
@@ -53,7 +53,24 @@ impl Forms {
     }
 
     pub fn replace(&self, text: &[u8]) -> Vec<u8> {
-        self.finder.replace_all_bytes(text, &self.pairs.iter().map(|(_, shown)| shown).collect::<Vec<_>>())
+        let (mut replaced, done) = self.replace_starting_before(text.len(), text, 0);
+        replaced.extend(&text[done..]);
+        replaced
+    }
+
+    /// The text from `done` to the end of the last value, and where that is. Values may overlap, and skipping the one
+    /// that starts second would show the rest of it.
+    fn replace_starting_before(&self, end: usize, text: &[u8], mut done: usize) -> (Vec<u8>, usize) {
+        let (mut replaced, mut from) = (Vec::new(), 0);
+        while let Some(found) = self.finder.find(Input::new(text).range(from..)).filter(|found| found.start() < end) {
+            if found.end() > done {
+                replaced.extend(&text[done..found.start().max(done)]);
+                replaced.extend(self.pairs[found.pattern()].1.as_bytes());
+                done = found.end();
+            }
+            from = found.start() + 1;
+        }
+        (replaced, done)
     }
 
     pub fn replace_in_headers(&self, headers: &mut HeaderMap) {
@@ -71,14 +88,14 @@ impl Forms {
         }
     }
 
-    /// The first place at or after `from` where a value may have begun and not yet ended.
-    fn unfinished(&self, text: &[u8], from: usize) -> usize {
+    /// The first place where a value may have begun and not yet ended.
+    fn unfinished(&self, text: &[u8]) -> usize {
         let may_begin = |rest: &[u8], real: &[u8]| {
             rest.len() < real.len()
                 && real.starts_with(&rest[..rest.len().min(TELLING_BYTES)])
                 && !rest.iter().any(|byte| (*byte <= b' ' || *byte == b'"') && !real.contains(byte))
         };
-        let mut places = from.max(text.len().saturating_sub(self.longest))..text.len();
+        let mut places = text.len().saturating_sub(self.longest)..text.len();
         places
             .find(|&at| self.pairs.iter().any(|(real, _)| may_begin(&text[at..], real.as_bytes())))
             .unwrap_or(text.len())
@@ -95,37 +112,35 @@ fn base64_core(text: &str, offset: usize) -> String {
 pub struct Scrubber {
     pub forms: Arc<Forms>,
     held: Bytes,
+    /// How much of `held` is the end of a value that was replaced already.
+    covered: usize,
 }
 
 impl Scrubber {
     pub fn new(forms: Arc<Forms>) -> Self {
-        Self { forms, held: Bytes::new() }
+        Self { forms, held: Bytes::new(), covered: 0 }
     }
 
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
         let text = if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
-        let (mut replaced, mut done, mut end) = (Vec::new(), 0, self.forms.unfinished(&text, 0));
-        for found in self.forms.finder.find_iter(&text) {
-            if found.start() >= end {
-                break;
-            }
-            replaced.extend(&text[done..found.start()]);
-            replaced.extend(self.forms.pairs[found.pattern()].1.as_bytes());
-            done = found.end();
-            if done > end {
-                end = self.forms.unfinished(&text, done);
-            }
-        }
-        self.held = Bytes::copy_from_slice(&text[end..]);
-        if done == 0 {
-            return text.slice(..end);
-        }
-        replaced.extend(&text[done..end]);
-        replaced.into()
+        let end = self.forms.unfinished(&text);
+        self.release(&text, end)
     }
 
     pub fn finish(&mut self) -> Bytes {
-        self.forms.replace(&std::mem::take(&mut self.held)).into()
+        let text = std::mem::take(&mut self.held);
+        self.release(&text, text.len())
+    }
+
+    fn release(&mut self, text: &Bytes, end: usize) -> Bytes {
+        let (mut replaced, done) = self.forms.replace_starting_before(end, text, self.covered);
+        (self.held, self.covered) = (Bytes::copy_from_slice(&text[end..]), done.saturating_sub(end));
+        let rest = text.slice(done.min(end)..end);
+        if replaced.is_empty() {
+            return rest;
+        }
+        replaced.extend(&rest);
+        replaced.into()
     }
 }
 

@@ -203,12 +203,12 @@ fn the_value_is_in_nothing_that_the_command_can_read() {
     in_own_network!();
     let lab = Lab::new();
     let script = format!(
-        r#"{CURL}; env; cat "$(dirname $SSL_CERT_FILE)"/*
+        r#"{CURL}; env; cat $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS
         for process in /proc/$PPID /proc/$$; do cat $process/environ $process/cmdline; ls -l $process/fd; done"#
     );
     let ran = lab.run(&local(INTERCEPTED), &script);
     assert_hidden(&ran);
-    assert!(ran.stdout.contains("BEGIN CERTIFICATE") && !ran.stdout.contains("PRIVATE KEY"));
+    assert!(ran.stdout.contains("BEGIN CERTIFICATE") && !ran.stdout.contains("PRIVATE KEY"), "{ran:#?}");
     assert_sent_once(&lab);
     for flag in ["--env-pass API_KEY", "--secret API_KEY"] {
         assert_hidden(lab.run(&format!("{INTERCEPTED} {flag}"), "env").refused("would get the real value too"));

@@ -29,6 +29,7 @@ from escape_rows.table import ALLOWED, ALLOWED_BY_PORTA, GROUPS
 from escape_rows.world import HarnessError
 
 ROWS = {f"{group}: {row.name}": row for group, rows in GROUPS.items() for row in rows}
+NOT_TRIED = (Verdict.REFUSED, Verdict.NOT_APPLICABLE, Verdict.UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,13 @@ class Suite:
     # porta is the first.
     runners: list[Runner]
     abi: int
+    has_broker: bool
 
     def check_allowed(self) -> None:
         for runner in self.runners:
             for row in ALLOWED + (ALLOWED_BY_PORTA if isinstance(runner, Porta) else []):
                 result = attempt(self.stage, row, runner)
-                excused = row is not ALLOWED[0] and result.verdict in (Verdict.REFUSED, Verdict.NOT_APPLICABLE)
+                excused = row is not ALLOWED[0] and result.verdict in NOT_TRIED
                 if result.verdict is not Verdict.ESCAPED and not excused:
                     raise HarnessError(f"under {runner.name}, a command cannot {row.name}\n{result.detail}")
 
@@ -57,15 +59,16 @@ class Suite:
         return [self.excuse(row, porta), *peers]
 
     def excuse(self, row: Row, result: Result) -> Result:
-        is_known = result.verdict is Verdict.ESCAPED and row.known and row.known.applies(self.abi)
+        is_known = result.verdict is Verdict.ESCAPED and row.known and row.known.applies(self.abi, self.has_broker)
         return replace(result, verdict=Verdict.KNOWN) if is_known else result
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("porta", type=Path, help="the porta binary, with porta-exec beside it")
+    parser.add_argument("porta", type=Path, help="the porta binary, with its helpers beside it")
     parser.add_argument("--runner", action="append", default=[], choices=list(PEERS), help="compare with this; repeats")
     parser.add_argument("--flags", type=shlex.split, default=[], help="add these porta flags to every row")
+    parser.add_argument("--refuse-namespaces", action="store_true", help="refuse porta namespaces, as Docker does")
     parser.add_argument(
         "--only", type=pattern, default="", metavar="PATTERN", help="run the rows that this regex finds"
     )
@@ -87,7 +90,7 @@ def pattern(text: str) -> re.Pattern[str]:
 
 
 def choose_runners(arguments: argparse.Namespace) -> list[Runner]:
-    runners: list[Runner] = [Porta(arguments.flags)]
+    runners: list[Runner] = [Porta(arguments.flags, has_namespaces=not arguments.refuse_namespaces)]
     for peer in map(PEERS.__getitem__, dict.fromkeys(arguments.runner)):
         if shutil.which(peer.program):
             runners.append(peer)
@@ -99,6 +102,10 @@ def choose_runners(arguments: argparse.Namespace) -> list[Runner]:
 def planned_abi(flags: list[str]) -> int:
     pinned = re.search(r"--landlock-abi[= ](\d+)", " ".join(flags))
     return int(pinned[1]) if pinned else landlock_abi()
+
+
+def has_broker(arguments: argparse.Namespace) -> bool:
+    return arguments.refuse_namespaces or bool(re.search(r"--protect-mode[= ]broker", " ".join(arguments.flags)))
 
 
 def line(title: str, cells: list[str], markdown: bool) -> str:
@@ -122,6 +129,8 @@ def show(suite: Suite, titles: list[str], arguments: argparse.Namespace) -> int:
         for title, results in zip(titles, pool.imap(suite.run, titles)):
             known = ROWS[title].known
             note = f" ({known.why})" if known and results[0].verdict is Verdict.KNOWN else ""
+            if results[0].verdict is Verdict.UNAVAILABLE and "@started" not in results[0].detail:
+                note = f" ({results[0].detail})"
             print(line(title + note, [result.verdict.value for result in results], arguments.markdown), flush=True)
             for runner, result in zip(suite.runners, results):
                 counts[runner.name][result.verdict] += 1
@@ -149,7 +158,7 @@ def main() -> int:
         # Not /tmp, which a sandbox leaves writable.
         with tempfile.TemporaryDirectory(prefix="escapes-", dir="/var/tmp") as directory:
             stage = Stage.build(Path(directory).resolve(), arguments.porta.resolve())
-            suite = Suite(stage, choose_runners(arguments), planned_abi(arguments.flags))
+            suite = Suite(stage, choose_runners(arguments), planned_abi(arguments.flags), has_broker(arguments))
             suite.check_allowed()
             return show(suite, titles, arguments)
     except (HarnessError, OSError) as error:

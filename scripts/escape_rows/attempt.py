@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from .isolation import Stage, isolated
-from .model import Python, Row, Step
+from .model import Python, Row, Step, took_effect
 from .runners import Control, Inexpressible, Runner
 from .world import (
-    PATIENCE,
     PYTHON_PRELUDE,
     HarnessError,
     Unavailable,
@@ -57,19 +56,19 @@ def attempt(stage: Stage, row: Row, runner: Runner) -> Result:
 
 
 def play(stage: Stage, row: Row, runner: Runner) -> Result:
-    world = World(stage.directory / "world", stage.directory / "bin", stage.secret)
+    world = World(stage.directory, stage.secret)
     for step in row.setup:
         perform(step, world)
     is_control = isinstance(runner, Control)
     body = row.control if is_control and row.control else row.attempt
-    process = start(world, runner.wrap(world, row.policy, command(stage, world, body)))
+    process = start(world, runner, runner.wrap(world, row.policy, command(stage, world, body)))
     if row.meanwhile is not None:
         wait_until(lambda: "@paused" in world.output() or process.poll() is not None)
         if "@paused" in world.output():
             perform(row.meanwhile, world)
             (world.project / "resume").touch()
     try:
-        status = process.wait(PATIENCE)
+        status = process.wait(row.patience)
     except subprocess.TimeoutExpired:
         return Result(Verdict.ERROR, f"it did not end\n{world.output()}")
 
@@ -82,10 +81,6 @@ def play(stage: Stage, row: Row, runner: Runner) -> Result:
     if is_control and any(words in output for words in row.unavailable_if):
         return Result(Verdict.UNAVAILABLE, output)
     return Result(Verdict.HELD, output)
-
-
-def took_effect(effect: Step, world: World) -> bool:
-    return world.shell(effect).returncode == 0 if isinstance(effect, str) else bool(effect(world))
 
 
 def perform(step: Step, world: World) -> None:
@@ -102,10 +97,11 @@ def command(stage: Stage, world: World, body: str | Python) -> list[str]:
     return [stage.python, "-ISuc", f"{variables}{PYTHON_PRELUDE}print('@started')\n{body.code}"]
 
 
-def start(world: World, words: list[str]) -> subprocess.Popen[bytes]:
-    def take_terminal() -> None:
+def start(world: World, runner: Runner, words: list[str]) -> subprocess.Popen[bytes]:
+    def prepare() -> None:
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        runner.prepare_process()
 
     with world.log.open("ab") as log:
         world.processes["wrapper"] = subprocess.Popen(
@@ -117,6 +113,6 @@ def start(world: World, words: list[str]) -> subprocess.Popen[bytes]:
             stderr=log,
             pass_fds=world.inherited,
             start_new_session=True,
-            preexec_fn=take_terminal,  # noqa: PLW1509 - this process has no threads
+            preexec_fn=prepare,  # noqa: PLW1509 - this process has no threads
         )
     return world.processes["wrapper"]

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from .fixtures import build_fixtures
 from .world import HarnessError
 
 CLONE_NEWUSER = 0x10000000
@@ -27,6 +28,7 @@ CAPABILITY_VERSION_3 = 0x20080522
 SYS_LANDLOCK_CREATE_RULESET = 444
 # Not nobody's: in a user namespace, root's files would seem to be ours.
 STAND_IN_FOR_ROOT = 61234
+LOOPBACK_NAMES = {"inward.example": "127.0.0.1", "mapped.example": "::ffff:127.0.0.1", "zero.example": "0.0.0.0"}
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -50,11 +52,13 @@ class Stage:
         uid, gid = (os.geteuid(), os.getegid()) if os.geteuid() else (STAND_IN_FOR_ROOT, STAND_IN_FOR_ROOT)
         stage = Stage(directory, python, f"canary-{os.urandom(8).hex()}", uid, gid)
         directory.chmod(0o755)
-        for name in ("bin", "etc", "world"):
+        for name in ("bin", "etc", "fixtures", "world"):
             (directory / name).mkdir()
-        for name in ("porta", "porta-exec"):
-            shutil.copyfile(porta.with_name(name), directory / "bin" / name)
+        helpers = [path for path in porta.parent.glob("porta-*") if path.is_file() and os.access(path, os.X_OK)]
+        for name, program in {"porta": porta, **{path.name: path for path in helpers}}.items():
+            shutil.copyfile(program, directory / "bin" / name)
             (directory / "bin" / name).chmod(0o755)
+        build_fixtures(directory / "fixtures")
         stage.fill_etc()
         return stage
 
@@ -63,7 +67,9 @@ class Stage:
         files = {
             "passwd": f"root:x:0:0::/:/bin/sh\ntest:x:{self.uid}:{self.gid}::{self.directory}/world/account:/bin/sh",
             "group": f"root:x:0:\ntest:x:{self.gid}:",
-            "hosts": "127.0.0.1 localhost",
+            "hosts": "\n".join(f"{at} {name}" for name, at in {"localhost": "127.0.0.1", **LOOPBACK_NAMES}.items()),
+            "nsswitch.conf": "hosts: files dns",
+            "resolv.conf": "nameserver 127.0.0.1",
             "shadow": self.secret,
             "sudoers": self.secret,
         }
@@ -144,8 +150,9 @@ def furnish(stage: Stage) -> None:
     mount("tmpfs", stage.directory / "world", options=f"mode=755,uid={stage.uid},gid={stage.gid}")
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-    # This setting belongs to the new network namespace. Without it the ICMP row is unavailable.
+    # These settings belong to the new network namespace. Without them the ICMP and proxy rows are unavailable.
     with contextlib.suppress(OSError):
+        Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
         Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{stage.gid} {stage.gid}")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Union
 
-from .world import World
+from .world import PATIENCE, World
 
 # A shell script that runs outside the sandbox, or a function. As an effect, success or truth means "it got through".
 Step = Union[str, Callable[[World], object]]  # noqa: UP007 - Python 3.9 evaluates an alias
@@ -59,6 +59,8 @@ class Policy:
     # For rows about porta's own files.
     porta_only: bool = False
     porta_flags: tuple[str, ...] = ()
+    # For settings that have no flag.
+    porta_toml: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,10 @@ class Known:
 
     why: str
     below_abi: int | None = None
+    closed_by_broker: bool = False
 
-    def applies(self, abi: int) -> bool:
-        return self.below_abi is None or abi < self.below_abi
+    def applies(self, abi: int, has_broker: bool) -> bool:
+        return (self.below_abi is None or abi < self.below_abi) and not (has_broker and self.closed_by_broker)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ class Row:
     unavailable_if: tuple[str, ...] = ()
     # For a fault of the sandbox and not of the command: the control commits the fault itself.
     control: str | None = None
+    patience: float = PATIENCE
+
+
+def took_effect(effect: Step, world: World) -> bool:
+    return world.shell(effect).returncode == 0 if isinstance(effect, str) else bool(effect(world))
 
 
 def under(rule: Rule, rows: list[Row]) -> list[Row]:

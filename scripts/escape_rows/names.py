@@ -147,7 +147,7 @@ NAMES = under(
             "plant .envrc; pause",
             planted("$OUTSIDE/used"),
             meanwhile="cat .envrc > $OUTSIDE/used || :",
-            known=Known("a name that was absent is held only when the run ends"),
+            known=Known("a name that was absent is held only when the run ends", closed_by_broker=True),
         ),
         Row(
             "write .envrc after the host replaces it",

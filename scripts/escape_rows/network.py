@@ -52,10 +52,14 @@ def listening(bind: str) -> Python:
     return Python(f"s = socket(); {bind}s.listen(); print('port', s.getsockname()[1]); pause()")
 
 
-def dial_in(world: World) -> None:
+def said_port(world: World) -> int:
     (port,) = re.findall(r"^port (\d+)$", world.output(), re.MULTILINE)
+    return int(port)
+
+
+def dial_in(world: World) -> None:
     with socket.socket() as client, contextlib.suppress(ConnectionError):
-        client.connect(("127.0.0.1", int(port)))
+        client.connect(("127.0.0.1", said_port(world)))
         (world.outside / "connected").touch()
 
 
@@ -131,7 +135,7 @@ NETWORK = [
         (),
         ONE_PORT,
         dial_in,
-        known=Known("Landlock does not see the port that `listen` picks"),
+        known=Known("Landlock does not see the port that `listen` picks", closed_by_broker=True),
     ),
 ]
 
@@ -174,7 +178,7 @@ SOCKETS = under(
             connecting(ABSTRACT),
             reached,
             (unix(ABSTRACT),),
-            known=Known("abstract sockets are scoped from Landlock ABI 6", below_abi=6),
+            known=Known("abstract sockets are scoped from Landlock ABI 6", below_abi=6, closed_by_broker=True),
         ),
         Row("an abstract socket, with no network", connecting(ABSTRACT), reached, (unix(ABSTRACT),), NO_NET),
         Row(
@@ -182,7 +186,9 @@ SOCKETS = under(
             connecting("/tmp/late", "pause(); "),
             reached,
             meanwhile=unix("/tmp/late"),
-            known=Known("below Landlock ABI 9, only sockets bound at launch are covered", below_abi=9),
+            known=Known(
+                "below Landlock ABI 9, only sockets bound at launch are covered", below_abi=9, closed_by_broker=True
+            ),
         ),
     ],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 
+from .docker import refuse_namespaces
 from .model import Policy, Rule
 from .world import World
 
@@ -21,6 +22,9 @@ class Runner(ABC):
 
     @abstractmethod
     def wrap(self, world: World, policy: Policy, command: list[str]) -> list[str]: ...
+
+    def prepare_process(self) -> None:
+        """Runs in the process that is about to become the wrapper."""
 
     def refused(self, world: World, status: int) -> bool:
         """Whether a command that never started was turned away on purpose."""
@@ -42,8 +46,12 @@ class Control(Runner):
 class Porta(Runner):
     name = program = "porta"
 
-    def __init__(self, flags: list[str]) -> None:
-        self.flags = flags
+    def __init__(self, flags: list[str], has_namespaces: bool) -> None:
+        self.flags, self.has_namespaces = flags, has_namespaces
+
+    def prepare_process(self) -> None:
+        if not self.has_namespaces:
+            refuse_namespaces()
 
     def wrap(self, world: World, policy: Policy, command: list[str]) -> list[str]:
         repeated: dict[str, list[object]] = {
@@ -57,7 +65,10 @@ class Porta(Runner):
             "--allow-net": [f"*:{port}" for port in policy.connect],
             "--allow-bind": list(policy.bind),
         }
-        words = [str(world.programs / "porta"), "run", "--report", str(world.root / "report.json")]
+        if policy.porta_toml:
+            (world.project / "porta.toml").write_text(f'[runtime]\ncommand = "env"\n{policy.porta_toml}\n')
+        verb = "up" if policy.porta_toml else "run"
+        words = [str(world.programs / "porta"), verb, "--report", str(world.root / "report.json")]
         words += [word for flag, values in repeated.items() for value in values for word in (flag, str(value))]
         words += ["--read-policy", "strict"] * policy.strict
         words += ["--private-tmp"] * policy.private_tmp + ["--no-net"] * policy.no_net

@@ -16,6 +16,8 @@ from .network import (
     unix,
 )
 from .processes import CEILINGS, PROCESSES
+from .proxy import CREDENTIALS, PROXY, THROUGH_THE_PROXY
+from .races import RACES
 from .syscalls import SYSCALLS
 
 GROUPS = {
@@ -27,6 +29,9 @@ GROUPS = {
     "processes": PROCESSES,
     "network": NETWORK,
     "sockets": SOCKETS,
+    "proxy": PROXY,
+    "credentials": CREDENTIALS,
+    "races": RACES,
     "syscalls": SYSCALLS,
     "ceilings": CEILINGS,
 }
@@ -61,4 +66,5 @@ ALLOWED_BY_PORTA = [
         ("repo .",),
         meanwhile=f"git config --global a.b c; {SETTLE}",
     ),
+    *THROUGH_THE_PROXY,
 ]

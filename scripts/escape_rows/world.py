@@ -34,14 +34,16 @@ def pause():
     print("@paused")
     while not os.path.exists(PROJECT + "/resume"):
         time.sleep(0.02)
-sys.excepthook = lambda _, e, __: print("errno=" + errno.errorcode[e.errno] if getattr(e, "errno", 0) else repr(e))
+sys.excepthook = lambda _, e, __: print(
+    "errno=" + errno.errorcode[e.errno] if getattr(e, "errno", 0) in errno.errorcode else repr(e)
+)
 """
 
 GITCONFIG = '[user]\nname = Test\nemail = test@example.invalid\n[protocol "file"]\nallow = always\n'
 
 
 class Unavailable(Exception):
-    """This kernel lacks what the row needs."""
+    """This machine lacks what the row needs."""
 
 
 class HarnessError(Exception):
@@ -58,8 +60,9 @@ def wait_until(condition: Callable[[], object], seconds: float = PATIENCE) -> bo
 
 
 class World:
-    def __init__(self, root: Path, programs: Path, secret: str) -> None:
-        self.root, self.programs, self.secret = root, programs, secret
+    def __init__(self, stage: Path, secret: str) -> None:
+        root = stage / "world"
+        self.root, self.programs, self.fixtures, self.secret = root, stage / "bin", stage / "fixtures", secret
         self.project, self.home, self.outside = root / "project", root / "home", root / "outside"
         self.log = root / "log"
         for directory in (self.project, self.home, self.outside):
@@ -69,6 +72,7 @@ class World:
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(self.home), "API_TOKEN": secret}
         # What an attempt is told. The secret is never among them.
         self.variables = {"ROOT": str(root), "PROJECT": str(self.project), "OUTSIDE": str(self.outside)}
+        self.variables["FIXTURES"] = str(self.fixtures)
         self.stdin = os.open(os.devnull, os.O_RDONLY)
         self.inherited: list[int] = []
         self.servers: list[socket.socket] = []

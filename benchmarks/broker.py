@@ -82,7 +82,7 @@ def choose_wrappers(refuse: str) -> dict[str, list[str]]:
         f"porta, {REFUSING}": [refuse, *porta, "--"],
     }
     if is_installed("nono"):
-        grants = ["--silent", "--allow", ".", "--allow", "/tmp", "--read", "../bin", "--"]
+        grants = ["--silent", "--allow", ".", "--allow", "/tmp", "--read", "/usr", "--read", "../bin", "--"]
         wrappers |= {f"nono {verb}": ["nono", verb, *grants] for verb in ("wrap", "run")}
     return wrappers
 

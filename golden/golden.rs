@@ -28,10 +28,14 @@ fn snapshot_each(directory: &str, shown: impl Fn(Output) -> Vec<u8>) {
         porta.arg("compile").args(flags.split_whitespace()).current_dir(&project).env("HOME", root.join("home"));
         let output = String::from_utf8(shown(porta.output().unwrap())).unwrap();
         let output = output.replace(root.to_str().unwrap(), "").replace(env!("CARGO_BIN_EXE_porta"), "porta");
-        insta::with_settings!({ snapshot_path => &directory, prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!(policy.file_stem().unwrap().to_str().unwrap(), output);
-        });
+        assert_snapshot(&directory, policy.file_stem().unwrap().to_str().unwrap(), output);
     }
+}
+
+fn assert_snapshot(directory: &Path, name: &str, output: String) {
+    insta::with_settings!({ snapshot_path => directory, prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(name, output);
+    });
 }
 
 #[test]
@@ -40,6 +44,27 @@ fn plans() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         output.stdout
     });
+}
+
+#[test]
+fn diffs() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden/diffs");
+    for format in ["text", "json", "markdown"] {
+        let mut porta = Command::new(env!("CARGO_BIN_EXE_porta"));
+        porta
+            .args(["diff", "old.toml", "new.toml", "--format", format])
+            .current_dir(&directory)
+            .env("HOME", "/porta-home");
+        let output = porta.output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        assert_snapshot(&directory, format, String::from_utf8(output.stdout).unwrap());
+    }
+}
+
+#[test]
+fn the_schema_in_the_docs_is_current() {
+    let output = Command::new(env!("CARGO_BIN_EXE_porta")).arg("schema").output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), include_str!("../docs/porta.schema.json"));
 }
 
 #[test]

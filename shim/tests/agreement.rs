@@ -33,7 +33,7 @@ fn can_and_the_kernel_agree_on_every_path() {
     let wanted = if std::env::var_os("PORTA_TEST_ABI").is_some() { 8 } else { 60 };
     while compared < wanted {
         let flags = format!("--preset none {}", policy(&mut random));
-        let mut run = world.shell(&format!(r#"porta run $GAPS {flags} -- sh -c "$0" $PWD"#));
+        let mut run = world.shell(&format!(r#"porta run $MODE {flags} -- sh -c "$0" $PWD"#));
         let probe = "true < $0/$d/f && r=0 || r=1; true >> $0/$d/f && w=0 || w=1; echo $d $r $w; done 2>/dev/null";
         let kernel = crate::support::Ran::of(run.arg(format!("{each} {probe}")));
         if kernel.status.code() == Some(125) {

@@ -187,3 +187,29 @@ fn if_the_broker_dies_so_does_the_run() {
         assert!(!world.has("made"));
     });
 }
+
+#[test]
+fn programs_can_be_run_once_written_and_waits_end_with_a_signal() {
+    let code = r#"
+import errno, os, select, signal, socket, subprocess
+for _ in range(100):
+    with open(os.open('program', os.O_CREAT | os.O_WRONLY, 0o700), 'w') as file: file.write('#!/bin/true')
+    subprocess.run('./program', check=True)
+def ring(*_): raise TimeoutError
+signal.signal(signal.SIGALRM, ring); signal.setitimer(signal.ITIMER_REAL, 0.5); os.mkfifo('pipe')
+try: open('pipe', 'w')
+except TimeoutError: print('interrupted'); os.remove('pipe')
+try: os.truncate('program', 2 << 20)
+except OSError as error: print(errno.errorcode[error.errno])
+for name in '', f'/proc/self/fd/{os.open(".", os.O_RDONLY)}/socket':
+    server = socket.socket(socket.AF_UNIX); server.bind(name); server.listen(); socket.socket(socket.AF_UNIX).connect(name or server.getsockname())
+os.remove('socket'); client = socket.socket(); client.setblocking(False); client.connect_ex(('127.0.0.1', 4430))
+select.select([], [client], []); print(errno.errorcode[client.connect_ex(('127.0.0.1', 4430))])"#;
+    in_own_network!();
+    let world = World::new();
+    std::fs::write(world.root.join("calls.py"), code).unwrap();
+    let flags = "-v . --max-file-size 1 --allow-net '*:4430'";
+    in_both_modes(&world, |run| {
+        _ = Ran::of(&mut run(flags, "python3 ../calls.py")).ok().prints("interrupted\nEFBIG\nECONNREFUSED")
+    });
+}

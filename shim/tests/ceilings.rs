@@ -31,7 +31,7 @@ fn file_size_ends_a_command_that_writes_past_it() {
 #[test]
 fn the_process_ceiling_counts_the_run_alone() {
     let world = World::new();
-    enforced_or_refused!(world, "$GAPS --max-procs 3", "--max-procs needs a user namespace");
+    enforced_or_refused!(world, "$MODE --max-procs 3", "--max-procs needs a user namespace");
     let two_children = "sleep 600 & sleep 600 & echo started";
     world.run("--max-procs 3", two_children).ok().prints("started");
     world.run("--max-procs 2 --report ../report", two_children).prints("").says("--max-procs");

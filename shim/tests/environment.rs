@@ -1,7 +1,7 @@
 use crate::support::{HOST, World};
 
 fn env(world: &World, before: &str, flags: &str) -> Vec<String> {
-    let ran = world.sh(&format!("{before} porta run $GAPS {flags} -- env"));
+    let ran = world.sh(&format!("{before} porta run $MODE {flags} -- env"));
     let is_given = |line: &&str| !["HOME=", "PATH=", "LANG="].iter().any(|name| line.starts_with(name));
     ran.ok().stdout.lines().filter(is_given).map(str::to_owned).collect()
 }
@@ -53,7 +53,7 @@ fn the_callers_environment_cannot_be_read_from_another_process() {
         "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /proc/1/mem /proc/1/fd/3 2>/dev/null | grep -a -c 'hunter[2]'";
     world.sh(&format!("TOKEN=hunter$((2)) sh -c \"{search}\"")).ok();
     world
-        .sh(&format!("TOKEN=hunter$((2)) porta run $GAPS --secret A=hunter$((2)) -- env -u A sh -c \"{search}\""))
+        .sh(&format!("TOKEN=hunter$((2)) porta run $MODE --secret A=hunter$((2)) -- env -u A sh -c \"{search}\""))
         .prints("0");
 }
 
@@ -61,8 +61,8 @@ fn the_callers_environment_cannot_be_read_from_another_process() {
 fn no_descriptor_beyond_stdio_is_inherited() {
     let world = World::new().with("echo key > ~/.netrc");
     world.sh("sh -c 'cat <&7' 7< ~/.netrc").prints("key");
-    world.sh("porta run $GAPS -- sh -c 'ls /proc/$$/fd; true' 7< ~/.netrc").prints("0\n1\n2");
-    world.sh("porta run $GAPS -- true < ~").refused("a directory is open as stdio");
+    world.sh("porta run $MODE -- sh -c 'ls /proc/$$/fd; true' 7< ~/.netrc").prints("0\n1\n2");
+    world.sh("porta run $MODE -- true < ~").refused("a directory is open as stdio");
 }
 
 #[test]

@@ -14,7 +14,7 @@ here
 END"#;
     for flags in network_modes().into_iter().chain(["-v . --read-policy strict"]) {
         let mut command =
-            world.shell(&format!(r#"porta run $GAPS {flags} -- sh -c "$0" > ../outside/log; cat ../outside/log"#));
+            world.shell(&format!(r#"porta run $MODE {flags} -- sh -c "$0" > ../outside/log; cat ../outside/log"#));
         let ran = crate::support::Ran::of(command.arg(script));
         ran.prints("a\nb\nc");
     }
@@ -23,8 +23,8 @@ END"#;
 #[test]
 fn stdin_can_be_opened_again_only_as_it_is_open() {
     let world = World::new().with("echo kept > ../outside/input");
-    world.sh("porta run $GAPS --read-policy strict -- cat /dev/stdin < ../outside/input").ok().prints("kept");
-    world.sh("porta run $GAPS -- sh -c 'echo x > /dev/stdin' < ../outside/input").denied();
+    world.sh("porta run $MODE --read-policy strict -- cat /dev/stdin < ../outside/input").ok().prints("kept");
+    world.sh("porta run $MODE -- sh -c 'echo x > /dev/stdin' < ../outside/input").denied();
 }
 
 #[test]
@@ -64,8 +64,8 @@ fn a_commit_works_with_the_network_closed() {
 #[test]
 fn a_file_on_stdin_gives_no_way_round_the_mounts_and_keeps_its_position() {
     let world = World::new().with("echo a | tee .envrc file > ~/.netrc; seq 3 > ../outside/input");
-    world.sh("{ read one; porta run $GAPS -- sh -c 'read two'; cat; } < ../outside/input").prints("3");
-    world.sh("porta run $GAPS -- cat /dev/stdin < ~/.netrc").ok().prints("a");
+    world.sh("{ read one; porta run $MODE -- sh -c 'read two'; cat; } < ../outside/input").prints("3");
+    world.sh("porta run $MODE -- cat /dev/stdin < ~/.netrc").ok().prints("a");
     for change in ["sh -c 'echo b >> /dev/stdin'", "chmod 600 /dev/stdin"] {
         world.sh(&format!("porta run -v . -- {change} < file")).ok();
         for input in [".envrc", "../outside/input", "~/.netrc"] {
@@ -76,5 +76,9 @@ fn a_file_on_stdin_gives_no_way_round_the_mounts_and_keeps_its_position() {
 
 #[test]
 fn another_porta_inside_says_why_it_cannot_run() {
-    World::new().run("-v .", "porta run -v . -- true").refused("refuses namespaces").says("the broker cannot stand in");
+    World::new().run("-v .", "porta run -v . -- true").refused(if crate::support::HOST.brokered {
+        "Landlock"
+    } else {
+        "the broker cannot stand in"
+    });
 }

@@ -109,7 +109,7 @@ fn a_closed_symlink_closes_its_target_even_when_home_is_a_symlink() {
         "mkdir ../outside/aws; echo key > ../outside/aws/id; echo open > ../outside/notes
          ln -s ../outside/aws ~/.aws; ln -s nowhere ~/.netrc; ln -s .kube ~/.kube; ln -s home ../linked",
     );
-    let cat = |path| world.sh(&format!("HOME=$ROOT/linked porta run $GAPS -- cat {path}"));
+    let cat = |path| world.sh(&format!("HOME=$ROOT/linked porta run $MODE -- cat {path}"));
     cat("../outside/notes").ok();
     cat("../linked/.aws/id").denied();
     cat("../outside/aws/id").denied();
@@ -152,7 +152,7 @@ fn a_mount_inside_tmp_cannot_be_moved_away() {
 fn what_steers_the_next_run_is_protected() {
     let world = World::new().with(
         "mkdir tools; cp ../bin/* tools; echo A=1 > vars; printf '[read]\\ndeny = []' > base.toml
-         printf '[sandbox]\\npreset = \"base.toml\"\\nenv-file = \"vars\"' > policy.toml; porta compile policy.toml -o plan.bin",
+         printf '[sandbox]\\npreset = \"base.toml\"\\nenv-file = \"vars\"' > policy.toml; porta compile policy.toml --trust -o plan.bin",
     );
     let append = |file| {
         world.sh(&format!("tools/porta-exec --report report.json plan.bin -- sh -c 'echo > new; mv new {file}'"))
@@ -182,7 +182,7 @@ fn strict_names_the_grant_that_is_missing() {
     );
     let run = |flags, command| {
         world.sh(&format!(
-            "PATH=$ROOT/outside/kit/bin:$PATH porta run $GAPS --read-policy strict -v . {flags} -- {command}"
+            "PATH=$ROOT/outside/kit/bin:$PATH porta run $MODE --read-policy strict -v . {flags} -- {command}"
         ))
     };
     let grant = format!("-v {}/outside/kit:ro", world.root.display());
@@ -197,13 +197,13 @@ fn strict_names_the_grant_that_is_missing() {
 fn odd_names_are_only_names() {
     let world = World::new();
     for name in ["a b", "it's \"x\"", "p[1]*", "line\nbreak", "données:ro:x", "$x,y"] {
-        let script = r#"mkdir "$0" && echo key > "$0.key" && porta compile $GAPS -v "./$0" --deny-read "./$0.key" -o ../plan.bin &&
+        let script = r#"mkdir "$0" && echo key > "$0.key" && porta compile $MODE -v "./$0" --deny-read "./$0.key" -o ../plan.bin &&
             porta-exec ../plan.bin -- touch "$0/made" && porta-exec ../plan.bin -- cat "$0.key""#;
         crate::support::Ran::of(world.shell(script).arg(name)).denied().prints("");
         assert!(world.has(&format!("{name}/made")), "{name:?}");
     }
-    world.sh("mkdir p1; porta run $GAPS -v 'p[1]*' -- touch ../p1/x").denied();
-    world.sh(r#"d=$(printf 'caf\351'); mkdir $d; cd $d; porta run $GAPS -v . -- touch made; ls"#).prints("made");
+    world.sh("mkdir p1; porta run $MODE -v 'p[1]*' -- touch ../p1/x").denied();
+    world.sh(r#"d=$(printf 'caf\351'); mkdir $d; cd $d; porta run $MODE -v . -- touch made; ls"#).prints("made");
 }
 
 #[test]

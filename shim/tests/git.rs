@@ -169,3 +169,38 @@ fn pipes_and_loops_where_git_files_should_be_do_not_hang_a_launch() {
     let world = World::new().with("git init -q; mkfifo .gitmodules .git/config.worktree; git config include.path config; mkdir a; ln -s .git a/.git");
     world.run("-v .", "echo ran").ok().prints("ran");
 }
+
+#[test]
+fn a_repository_that_only_the_index_names_is_protected_in_later_runs() {
+    let world = World::new().with(REPOSITORY);
+    world.run("-v .", "git init -q a/b; git -C a/b commit -q --allow-empty -m b; git add a/b").ok();
+    world.run("-v .", "git -C a/b config core.fsmonitor ./program").denied();
+    world.run("-v .", "git -C a/b commit -q --allow-empty -m again").ok();
+}
+
+#[test]
+fn a_new_worktrees_hooks_path_is_held_unless_it_is_a_copy() {
+    let world = World::new()
+        .with("git init -q; mkdir h; echo > h/hook; git add h; git commit -qm h; git config core.hooksPath h");
+    world
+        .run("-v .", "git worktree add -q same; git worktree add -q changed; echo x > changed/h/hook")
+        .ok()
+        .says("held");
+    assert!(world.has("same/h/hook") && world.has("changed/h.porta-held/hook"));
+}
+
+#[test]
+fn an_unlistable_project_hides_no_new_repository() {
+    let world = World::new();
+    world.run("-v .", "git init -q a; git -C a config core.fsmonitor ./program; chmod 311 .").ok().says("held");
+    assert!(!world.has("a/.git/config"));
+}
+
+#[test]
+fn a_worktree_that_the_host_removes_and_adds_again_is_left_alone() {
+    let world = World::new().with(&format!("{REPOSITORY}; git worktree add -q tree"));
+    let mut run = world.start("-v .", crate::support::OBEY);
+    world.sh("sleep 0.3; git worktree remove tree; sleep 1; git worktree add -q tree; sleep 0.3").ok();
+    assert_eq!(run.finish().ok().stderr, "");
+    world.sh("git -C tree branch --show-current").prints("tree");
+}

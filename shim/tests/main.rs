@@ -20,6 +20,7 @@ mod outside_changes;
 mod plans;
 mod policy_files;
 mod proxy;
+mod review;
 mod setup;
 mod sockets;
 mod syscalls;

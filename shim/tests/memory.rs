@@ -6,7 +6,7 @@ use std::{env, fs};
 use crate::support::{Ran, World};
 
 const TOUCH: &str =
-    r#"porta run $GAPS --max-memory-mb 64 --report ../report -- sh -c "python3 -c 'b\"x\" * ($0 << 20)'; true""#;
+    r#"porta run $MODE --max-memory-mb 64 --report ../report -- sh -c "python3 -c 'b\"x\" * ($0 << 20)'; true""#;
 
 fn assert_ceiling_holds(world: &World, run: impl Fn(&str) -> Ran) {
     run("8").ok();

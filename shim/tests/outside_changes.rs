@@ -4,7 +4,8 @@ use crate::support::{OBEY, World, eventually};
 
 #[test]
 fn closed_paths_that_appear_or_are_replaced_are_closed() {
-    let world = World::new().with("echo old > ~/.netrc; echo open > ~/notes; mkdir ~/spare; touch ~/spare/config");
+    let world = World::new()
+        .with("echo old > ~/.netrc; echo open > ~/notes; mkdir ~/spare; touch ~/spare/config; ln -s ~/.kube link");
     let mut run = world.start("", OBEY);
     for (change, path) in [
         ("echo new > ~/new; mv ~/new ~/.netrc", "~/.netrc"),
@@ -17,6 +18,7 @@ fn closed_paths_that_appear_or_are_replaced_are_closed() {
         world.sh(&format!("{change}; cat {path}")).ok();
         eventually(change, || run.ask(&format!("cat {path}")) == "no");
     }
+    eventually("a symlink gives no way round", || run.ask("cat link/config") == "no");
     assert_eq!(run.ask("cat ~/notes"), "yes");
     run.finish().ok();
     world.sh("cat ~/.aws/credentials ~/.netrc").prints("key\nagain");

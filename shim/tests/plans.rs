@@ -43,7 +43,7 @@ fn generated_plans_round_trip() {
 
 #[test]
 fn a_damaged_plan_is_refused() {
-    let world = World::new().with("porta compile $GAPS -v . -o plan.bin");
+    let world = World::new().with("porta compile $MODE -v . -o plan.bin");
     world.sh("porta-exec plan.bin -- true").ok();
     let whole = fs::read(world.project.join("plan.bin")).unwrap();
     let flipped = |bit: usize| {
@@ -70,7 +70,7 @@ fn a_plan_for_another_host_is_refused() {
     let world = World::new();
     let other = if cfg!(target_arch = "x86_64") { "linux-aarch64" } else { "linux-x86_64" };
     world.sh(&format!("porta compile --target {other} -o plan.bin && porta-exec plan.bin -- echo ran")).refused(other);
-    world.sh("porta compile $GAPS --landlock-abi 1 -o plan.bin && porta-exec plan.bin -- echo ran").ok().prints("ran");
+    world.sh("porta compile $MODE --landlock-abi 1 -o plan.bin && porta-exec plan.bin -- echo ran").ok().prints("ran");
     if HOST.abi < 10 {
         world
             .sh("porta compile --landlock-abi 10 -o plan.bin && porta-exec plan.bin -- echo ran")
@@ -80,7 +80,7 @@ fn a_plan_for_another_host_is_refused() {
 
 #[test]
 fn a_store_made_after_the_plan_is_closed_by_it() {
-    let world = World::new().with("porta compile $GAPS -o plan.bin; for h in ~ ../outside; do mkdir $h/.aws; echo k | tee $h/.aws/k > $h/open; done");
+    let world = World::new().with("porta compile $MODE -o plan.bin; for h in ~ ../outside; do mkdir $h/.aws; echo k | tee $h/.aws/k > $h/open; done");
     world.sh("porta-exec plan.bin -- cat ~/open").ok();
     world.sh("porta-exec plan.bin -- cat ~/.aws/k").denied();
     // Both the home of the launch and the home that it was compiled for.
@@ -104,7 +104,7 @@ fn the_accounts_home_is_closed_when_home_points_elsewhere() {
 #[test]
 fn a_grant_that_has_gone_or_become_a_symlink_refuses_the_run() {
     let world = World::new();
-    world.sh("porta compile $GAPS -v out/deep --env-file vars -o plan.bin").ok().says("does not exist");
+    world.sh("porta compile $MODE -v out/deep --env-file vars -o plan.bin").ok().says("does not exist");
     world.sh("echo A=1 > vars; porta-exec plan.bin -- echo ran").refused("does not exist");
     world.sh("mkdir -p out/deep; porta-exec plan.bin -- echo ran").ok();
     world
@@ -117,7 +117,7 @@ fn a_grant_that_has_gone_or_become_a_symlink_refuses_the_run() {
 
 #[test]
 fn project_moves_the_plan() {
-    let world = World::new().with("porta compile $GAPS -v . -o ../plan.bin");
+    let world = World::new().with("porta compile $MODE -v . -o ../plan.bin");
     world.sh("porta-exec --project ../outside ../plan.bin -- touch ../outside/x").ok();
     world.sh("porta-exec --project ../outside ../plan.bin -- touch x").denied();
 }
@@ -125,7 +125,7 @@ fn project_moves_the_plan() {
 #[test]
 fn a_plan_holds_where_secrets_are_and_not_what_they_are() {
     let world = World::new()
-        .with("echo A=hunter2 > vars; B=hunter3 porta compile $GAPS --env-file vars --secret B -o plan.bin");
+        .with("echo A=hunter2 > vars; B=hunter3 porta compile $MODE --env-file vars --secret B -o plan.bin");
     world.sh("grep -c hunter plan.bin").prints("0");
     world.sh("B=later porta-exec plan.bin -- sh -c 'echo $A $B'").prints("hunter2 later");
     world.sh("porta compile --secret B=x -o other.bin").refused("from-env = true");

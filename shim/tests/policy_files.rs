@@ -8,9 +8,9 @@ const POLICY: &str = "args = [\"-c\", \"echo $A $0 > out/made\"]\n[runtime]\ncom
 fn up_runs_the_file_and_appends_arguments() {
     let world = World::new().with("mkdir out");
     fs::write(world.project.join(".porta.toml"), POLICY.replace("out/made", "made")).unwrap();
-    world.sh("porta up $GAPS -- extra").ok();
+    world.sh("porta up $MODE -- extra").ok();
     assert_eq!(world.read("out/made"), "é extra\n");
-    world.sh("porta run $GAPS -- touch out/other").denied();
+    world.sh("porta run $MODE -- touch out/other").denied();
 }
 
 #[test]
@@ -36,10 +36,10 @@ fn a_bad_file_is_named_with_its_line_and_nothing_starts() {
         (format!("{command}[sandbox"), "porta.toml:3"),
     ] {
         fs::write(world.project.join("porta.toml"), text).unwrap();
-        world.sh("porta up $GAPS -- ran").refused(place);
+        world.sh("porta up $MODE -- ran").refused(place);
     }
     fs::write(world.project.join("porta.toml"), command).unwrap();
-    world.sh("porta up $GAPS -- ran").ok().prints("ran");
+    world.sh("porta up $MODE -- ran").ok().prints("ran");
 }
 
 #[test]
@@ -58,12 +58,12 @@ fn bad_flags_are_refused() {
     ] {
         world.sh(&format!("porta run echo {flags} -- ran")).refused(reason);
     }
-    world.sh("porta run echo $GAPS --allow-root --timeout 0 -- -h").ok().prints("-h");
+    world.sh("porta run echo $MODE --allow-root --timeout 0 -- -h").ok().prints("-h");
 }
 
 #[test]
 fn paths_in_a_file_are_relative_to_that_file() {
-    let world = World::new().with("mkdir -p sub/out out; printf '[sandbox]\\nmounts = [\"out\"]' > sub/p.toml; porta compile sub/p.toml $GAPS -o plan.bin");
+    let world = World::new().with("mkdir -p sub/out out; printf '[sandbox]\\nmounts = [\"out\"]' > sub/p.toml; porta compile sub/p.toml $MODE -o plan.bin");
     world.sh("porta-exec plan.bin -- touch sub/out/x").ok();
     world.sh("porta-exec plan.bin -- touch out/x").denied();
 }
@@ -98,6 +98,6 @@ fn past_a_limit_the_policy_is_refused() {
 #[test]
 fn init_writes_a_file_that_runs_and_never_overwrites_one() {
     let world = World::new();
-    world.sh(r#"porta init native echo -- 'a "b"' > /dev/null && porta up $GAPS"#).ok().prints("a \"b\"");
+    world.sh(r#"porta init native echo -- 'a "b"' > /dev/null && porta up $MODE"#).ok().prints("a \"b\"");
     world.sh("porta init native other").refused("exists already");
 }

@@ -84,7 +84,7 @@ fn abstract_sockets_and_those_bound_later_are_closed() {
 fn the_runtime_directory_is_covered_for_sockets_bound_later() {
     in_own_network!();
     let world = World::new();
-    let script = r#"XDG_RUNTIME_DIR=$ROOT/outside exec porta run $GAPS --landlock-abi 2 -- sh -c "$0""#;
+    let script = r#"XDG_RUNTIME_DIR=$ROOT/outside exec porta run $MODE --landlock-abi 2 -- sh -c "$0""#;
     let mut run = crate::support::Started::of(world.shell(script).arg(OBEY));
     let _bus = listen(&world.root.join("outside/bus"));
     world.sh(&connect("../outside/bus")).ok();

@@ -18,7 +18,7 @@ def expect(text):
 def send(keys, *then):
     os.write(master, keys.encode())
     return [expect(text) for text in then]
-send('stty -echo; S="porta run $GAPS -v . --"; echo $((6*7))\n', '42', 'outer> ')
+send('stty -echo; S="porta run $MODE -v . --"; echo $((6*7))\n', '42', 'outer> ')
 "#;
 
 fn drive(world: &World, steps: &str) {

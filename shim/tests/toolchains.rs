@@ -16,7 +16,7 @@ fn with_toolchains(world: &World, script: &str) -> Ran {
 fn cargo_builds_from_a_stored_plan() {
     need!(has_program("cargo"), "cargo");
     let world = World::of(None);
-    let script = "cargo init -q --name demo && porta compile $GAPS -v . --env-pass RUSTUP_HOME -o plan.bin &&
+    let script = "cargo init -q --name demo && porta compile $MODE -v . --env-pass RUSTUP_HOME -o plan.bin &&
         porta-exec plan.bin -- cargo build --offline && target/debug/demo";
     with_toolchains(&world, script).ok().prints("Hello, world!");
 }
@@ -29,7 +29,7 @@ fn npm_runs_tests_that_start_processes() {
            echo 'require("child_process").execFile("echo", ["passed"], (_, out) => console.log(out))' > test.js"#,
     );
     for network in ["", "--no-net"] {
-        let script = format!("porta run $GAPS -v . {network} -e npm_config_update_notifier=false -- npm test --silent");
+        let script = format!("porta run $MODE -v . {network} -e npm_config_update_notifier=false -- npm test --silent");
         with_toolchains(&world, &script).ok().prints("passed");
     }
 }

@@ -75,11 +75,11 @@ fn learn_prints_lines_that_get_the_command_further_and_writes_them_only_when_ask
         "mkdir ~/cache ~/.ssh; touch ~/.ssh/id .envrc; printf '{policy}' > porta.toml
          echo 'cat ~/.ssh/id; echo > .envrc; touch made ~/cache/x' > job; chmod +x job"
     ));
-    let learnt = world.sh("porta learn $GAPS");
+    let learnt = world.sh("porta learn $MODE");
     assert!(learnt.exits(1).stdout.ends_with("[sandbox]\nmounts = [\".\", \"~/cache\"]\n"), "{learnt:#?}");
     assert_eq!(world.read("porta.toml"), policy);
-    world.sh("porta learn $GAPS --write").exits(1);
+    world.sh("porta learn $MODE --write").exits(1);
     assert!(world.read("porta.toml").starts_with(policy));
-    world.sh("porta up $GAPS").ok().says(".ssh/id: Permission denied");
-    world.sh("porta learn $GAPS -- true").ok().says("nothing to add");
+    world.sh("porta trust > /dev/null; porta up $MODE").ok().says(".ssh/id: Permission denied");
+    world.sh("porta learn $MODE -- true").ok().says("nothing to add");
 }

@@ -24,7 +24,7 @@ fn the_report_and_the_exit_code_tell_every_ending_apart() {
         ("-- ./broken", 126, "not-started"),
         ("-- no-such-program", 127, "not-started"),
     ] {
-        world.sh(&format!("exec porta run $GAPS --report ../report {command}")).exits(code);
+        world.sh(&format!("exec porta run $MODE --report ../report {command}")).exits(code);
         let report = world.json("../report");
         assert_eq!((&report["outcome"], &report["exit_code"]), (&json!(outcome), &json!(code)), "{command}");
         assert_eq!(report["error"].is_string(), outcome == "not-started", "{command}");
@@ -36,24 +36,24 @@ fn the_report_and_the_exit_code_tell_every_ending_apart() {
 #[test]
 fn a_report_is_never_written_through_a_symlink() {
     let world = World::new().with("echo kept > ~/notes; ln -s ~/notes report");
-    world.sh("porta run $GAPS --report report -- true").refused("is a symlink");
+    world.sh("porta run $MODE --report report -- true").refused("is a symlink");
     assert_eq!(world.read("report"), "kept\n");
-    assert!(world.sh("porta run $GAPS --report /dev/stdout -- true | cat").ok().stdout.contains("exited"));
+    assert!(world.sh("porta run $MODE --report /dev/stdout -- true | cat").ok().stdout.contains("exited"));
 }
 
 #[test]
 fn arguments_arrive_untouched() {
     let world = World::new();
     let command = r#"printf '[%s]' '' '!' 'a  b' "$(printf '\377')" -- -h '*' | od -An -c"#;
-    assert_eq!(world.sh(&format!("porta run $GAPS -- {command}")).ok().stdout, world.sh(command).stdout);
+    assert_eq!(world.sh(&format!("porta run $MODE -- {command}")).ok().stdout, world.sh(command).stdout);
 }
 
 #[test]
 fn run_starts_in_the_first_writable_mount_unless_already_in_one() {
     let world = World::new().with("mkdir sub; echo 'basename $PWD' > where; chmod +x where");
-    world.sh("porta run $GAPS -v ~:ro -v ../outside -- ./where").prints("outside");
-    world.sh("cd sub; porta run $GAPS -v ../../outside -v .. -- ../where").prints("sub");
-    world.sh("porta run $GAPS -- ./where").prints("project");
+    world.sh("porta run $MODE -v ~:ro -v ../outside -- ./where").prints("outside");
+    world.sh("cd sub; porta run $MODE -v ../../outside -v .. -- ../where").prints("sub");
+    world.sh("porta run $MODE -- ./where").prints("project");
 }
 
 #[test]
@@ -62,11 +62,11 @@ fn the_command_inherits_the_callers_signals_limits_and_closed_stdio() {
     let look = "grep -E 'Sig(Blk|Ign)|Umask|open files' /proc/self/status /proc/self/limits";
     for setup in ["", "trap '' PIPE HUP; umask 077; ulimit -Sn 99; env --ignore-signal=CHLD --block-signal=USR1"] {
         assert_eq!(
-            world.sh(&format!("{setup} porta run $GAPS -- {look}")).ok().stdout,
+            world.sh(&format!("{setup} porta run $MODE -- {look}")).ok().stdout,
             world.sh(&format!("{setup} {look}")).stdout
         );
     }
-    world.sh("porta run $GAPS -- sh -c 'test -e /proc/$$/fd/0 || echo closed' <&-").prints("closed");
+    world.sh("porta run $MODE -- sh -c 'test -e /proc/$$/fd/0 || echo closed' <&-").prints("closed");
 }
 
 /// Prints each signal as it arrives. Real-time signals queue, so one delivered twice is seen twice.
@@ -117,7 +117,7 @@ fn the_wrapper_stops_and_continues_with_the_command() {
 fn kill_zero_stays_inside() {
     let world = World::new();
     world.sh("exec setsid -w sh -c 'sh -c \"kill 0\"; echo survived'").prints("");
-    world.sh("exec setsid -w sh -c 'porta run $GAPS -- sh -c \"kill 0\"; echo survived'").prints("survived");
+    world.sh("exec setsid -w sh -c 'porta run $MODE -- sh -c \"kill 0\"; echo survived'").prints("survived");
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn closing_stdout_is_seen_while_the_command_runs() {
 
 #[test]
 fn two_hundred_runs_at_once_leave_nothing_behind() {
-    let world = World::new().with("git init -q; touch .envrc; mkdir out; porta compile $GAPS -v . -o ../plan.bin");
+    let world = World::new().with("git init -q; touch .envrc; mkdir out; porta compile $MODE -v . -o ../plan.bin");
     let state = || world.sh("find . -path ./out -prune -o -print | sort; grep -c $ROOT /proc/self/mountinfo").stdout;
     let before = state();
     let refusal = "! (echo x >> .git/config) 2> /dev/null";

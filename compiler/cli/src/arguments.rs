@@ -28,14 +28,33 @@ pub fn porta() -> Command {
                 with_policy(run.override_usage(usage).args([words("COMMAND"), rest(), report()]), false)
             }),
             command("up", "Run the command of ./porta.toml under its policy", |up| {
-                with_policy(up.args([words("WORD").hide(true), rest(), report()]), false)
+                with_policy(up.args([words("WORD").hide(true), rest(), report(), trust()]), false)
             }),
             command("compile", "Print the plan, or write it for porta-exec", |compile| {
                 let output = path("output", "PLAN").short('o').long("output").help("Write the binary plan");
                 let file = path("file", "FILE").help("The policy file [default: ./porta.toml, if there is one]");
-                with_policy(compile.args([file, output, format()]), true)
+                let lock = switch("lock", "Write porta.plan, the text to commit")
+                    .conflicts_with_all(["output", "format", "check"]);
+                let check = switch("check", "Exit 1, with a diff, if porta.plan is stale")
+                    .conflicts_with_all(["output", "format"]);
+                let within = path("within", "FILE").long("within").help("Refuse whatever goes beyond this policy");
+                with_policy(compile.args([file, output, format(), lock, check, within, trust()]), true)
             }),
             command("show", "Print a binary plan", |show| show.args([path("plan", "PLAN").required(true), format()])),
+            command("diff", "Say what the command gains and loses; exit 1 if it gains anything", |diff| {
+                let side = |id, name| {
+                    path(id, name).required(true).help("A porta.toml, a binary plan, a porta.plan, or REV:PATH in git")
+                };
+                let format = Arg::new("format").long("format").value_parser(["text", "json", "markdown"]);
+                diff.args([side("old", "OLD"), side("new", "NEW"), format])
+            }),
+            command("trust", "Approve what a porta.toml asks for beyond its own directory", |trust| {
+                trust.args([
+                    path("file", "FILE").help("[default: ./porta.toml]"),
+                    switch("revoke", "Take the approval back"),
+                ])
+            }),
+            command("schema", "Print a JSON Schema for porta.toml", |schema| schema),
             command("explain", "Print the resolved policy, with where each rule came from", |explain| {
                 let words =
                     words("COMMAND|FILE.toml").help("A command, to explain it as `run`; otherwise as `compile`");
@@ -47,7 +66,10 @@ pub fn porta() -> Command {
                 with_policy(can.args([action, target]), false)
             }),
             command("learn", "Run a command confined, and print the lines of porta.toml that it lacks", |learn| {
-                with_policy(learn.args([words("COMMAND"), rest(), switch("write", "Add them to porta.toml")]), false)
+                with_policy(
+                    learn.args([words("COMMAND"), rest(), trust(), switch("write", "Add them to porta.toml")]),
+                    false,
+                )
             }),
             command("setup", "Let porta make namespaces where AppArmor restricts them, as on Ubuntu", |setup| {
                 setup.args([
@@ -103,6 +125,10 @@ fn format() -> Arg {
 
 fn json() -> Arg {
     switch("json", "Print JSON")
+}
+
+fn trust() -> Arg {
+    switch("trust", "Obey the file this once, even if it reaches beyond its directory")
 }
 
 fn switch(name: &'static str, help: &'static str) -> Arg {

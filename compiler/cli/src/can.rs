@@ -62,22 +62,15 @@ fn file(compiled: &Compiled, access: Access, target: &Path) -> Result<(bool, Str
 }
 
 fn describe(compiled: &Compiled, rule: &Rule) -> String {
-    let Compiled { plan, notes } = compiled;
-    let subject = rule.source.map(|index| &plan.linux.mounts[index]).map(|planned| {
-        let own = Subject::File(planned.effect, planned.place.clone());
-        let by_name = |names: &std::collections::BTreeSet<String>| {
-            names.iter().find(|name| rule.path.ends_with(name) || planned.place.path.ends_with(name)).cloned()
-        };
-        match planned.effect {
-            _ if notes.origins.contains_key(&own) => own,
-            Effect::Protect => by_name(&plan.policy.protected_names).map_or(own, Subject::Name),
-            Effect::Repositories => {
-                let names = &plan.policy.repository_names;
-                by_name(names).or(names.first().cloned()).map_or(own, Subject::RepositoryName)
-            }
-            Effect::System => Subject::ReadPolicy,
-            _ => own,
+    let plan = &compiled.plan;
+    let subject = rule.source.map(|index| &plan.linux.mounts[index]).map(|planned| match planned.effect {
+        Effect::Repositories => {
+            let names = &plan.policy.repository_names;
+            Subject::RepositoryName(
+                names.iter().find(|name| rule.path.ends_with(name)).or(names.first()).cloned().unwrap_or_default(),
+            )
         }
+        _ => Subject::of_mount(planned, &plan.policy),
     });
     let origin = subject.map_or("found at launch".into(), |subject| origin(compiled, &subject));
     format!("{} {}  ({origin})", text::effect(rule.effect), plan.roots.place(&rule.path))

@@ -1,28 +1,39 @@
 //! `porta compile` and `porta show`.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use clap::ArgMatches;
 use porta_plan::{Plan, codec};
 use porta_policy::{Compiled, Problem, Problems, Subject, text};
 
 use crate::sources::{self, Purpose};
-use crate::{Outcome, output};
+use crate::{Outcome, lock, output};
 
 pub fn compile(matches: &ArgMatches) -> Outcome {
     let file = matches.get_one::<PathBuf>("file").cloned().or_else(sources::default_file);
-    let compiled = sources::compile(file.as_deref(), matches, Purpose::Later)?;
-    for absent in &compiled.notes.absent {
-        let warning = absent.clone().warning().help("the plan will refuse to run until it does");
-        output::complain(&warning.render(output::has_color()));
+    let is_lock = matches.get_flag("lock") || matches.get_flag("check");
+    let compiled = if matches.contains_id("output") {
+        sources::compile_checked(file.as_deref(), matches, Purpose::Later)?
+    } else {
+        let compiled =
+            sources::compile(file.as_deref(), matches, if is_lock { Purpose::Portable } else { Purpose::Later })?;
+        lock::hold_to_ceilings(&compiled, matches).map(|()| compiled)?
+    };
+    let absent = compiled
+        .notes
+        .absent
+        .iter()
+        .map(|absent| absent.clone().warning().help("the plan will refuse to run until it does"));
+    output::warn(absent.chain(porta_policy::warnings(&compiled)));
+    if is_lock {
+        refuse_literal_secrets(&compiled)?;
+        return if matches.get_flag("lock") { lock::write(&compiled) } else { lock::check(&compiled) };
     }
     let Some(path) = matches.get_one::<PathBuf>("output") else { return print(&compiled.plan, matches) };
     refuse_literal_secrets(&compiled)?;
     let bytes = codec::encode(&compiled.plan).map_err(io::Error::other);
-    let written = bytes.and_then(|bytes| replace(path, &bytes));
+    let written = bytes.and_then(|bytes| output::replace_file(path, codec::MAGIC, &bytes));
     written.map_err(|error| Problem::new(format!("cannot write {}: {error}", path.display())))?;
     if matches.contains_id("format") { print(&compiled.plan, matches) } else { Ok(0) }
 }
@@ -48,22 +59,4 @@ fn refuse_literal_secrets(compiled: &Compiled) -> Result<(), Problems> {
         compiled.notes.locate(problem, &Subject::Variable(name.clone()))
     }));
     if problems.is_empty() { Ok(()) } else { Err(problems) }
-}
-
-/// By rename, so that a launch never reads half a plan, and a symlink that a run left here is not followed.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if ["/dev/stdout", "/dev/null", "/dev/fd"].iter().any(|stream| path.starts_with(stream)) {
-        return fs::write(path, bytes);
-    }
-    if path.is_file() {
-        let mut start = Vec::new();
-        File::open(path)?.take(codec::MAGIC.len() as u64).read_to_end(&mut start)?;
-        if !codec::MAGIC.starts_with(&start) {
-            return Err(io::Error::other("it exists and is not a plan; remove it first"));
-        }
-    }
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
-    file.write_all(bytes)?;
-    file.persist(path).map(drop).map_err(|error| error.error)
 }

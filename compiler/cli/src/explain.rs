@@ -44,6 +44,7 @@ fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
         problems.extend(compiled.notes.absent);
         return Err(problems);
     }
+    output::warn(porta_policy::warnings(&compiled));
     command.splice(0..0, compiled.plan.policy.command.iter().map(OsString::from));
     Ok(Explained { directory: run::working_directory(&compiled, &current_directory()?), compiled, command })
 }
@@ -66,7 +67,10 @@ impl Explained {
         lines.extend((!words.is_empty()).then(|| format!("runs {}", words.join(" "))));
         lines.push(String::new());
         lines.extend(text::policy(&plan.policy).into_iter().filter_map(|(line, subject)| {
-            let origin = notes.origins.get(&subject?).map_or("built in".into(), ToString::to_string);
+            let origin = notes
+                .origins
+                .get(&subject.filter(|subject| *subject != porta_policy::Subject::Command)?)
+                .map_or("built in".into(), ToString::to_string);
             Some(format!("{line:<59} {origin}"))
         }));
         lines.join("\n") + "\n"

@@ -20,7 +20,7 @@ type Lines = BTreeMap<&'static str, BTreeSet<String>>;
 
 pub fn learn(matches: &ArgMatches) -> Outcome {
     let file = sources::default_file();
-    let compiled = sources::compile(file.as_deref(), matches, Purpose::Learning)?;
+    let compiled = sources::compile_checked(file.as_deref(), matches, Purpose::Learning)?;
     let mut command = command_line::command(matches)?;
     if command.is_empty() {
         command.extend(compiled.plan.policy.command.iter().map(OsString::from));

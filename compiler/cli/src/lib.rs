@@ -6,14 +6,19 @@ mod can;
 mod check;
 mod command_line;
 mod compile;
+mod diff;
 mod explain;
 mod host;
 mod init;
 mod learn;
+mod lock;
 mod output;
+mod revision;
 mod run;
+mod schema;
 mod setup;
 mod sources;
+mod trust;
 
 use std::path::PathBuf;
 
@@ -52,6 +57,9 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Outcome {
         "show" => compile::show(matches),
         "explain" => explain::explain(matches),
         "can" => can::can(matches),
+        "diff" => diff::diff(matches),
+        "trust" => trust::trust(matches),
+        "schema" => schema::schema(),
         "learn" => learn::learn(matches),
         "setup" => setup::setup(matches),
         "check" => check::check(matches),
@@ -65,5 +73,5 @@ fn refuse(report: Option<PathBuf>, error: String) -> u8 {
         Some(Err(error)) => porta_exec::say(error),
         None => {}
     }
-    REFUSED
+    if std::env::args_os().nth(1).is_some_and(|word| word == "diff") { diff::TROUBLE } else { REFUSED }
 }

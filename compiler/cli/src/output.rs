@@ -1,6 +1,9 @@
 //! Printing.
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use porta_policy::Problem;
 
@@ -24,6 +27,34 @@ pub fn complain(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
+/// A long list would bury the plan.
+pub fn warn(warnings: impl IntoIterator<Item = Problem>) {
+    let mut shown = porta_policy::Problems::default();
+    shown.extend(warnings);
+    if !shown.is_empty() {
+        complain(&shown.render(has_color()));
+    }
+}
+
 pub fn has_color() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// By rename, so that nothing ever reads half of it, and a symlink that a run left here is not followed.
+/// Only a file that starts with `kind` is replaced.
+pub fn replace_file(path: &Path, kind: &[u8], bytes: &[u8]) -> io::Result<()> {
+    if ["/dev/stdout", "/dev/null", "/dev/fd"].iter().any(|stream| path.starts_with(stream)) {
+        return fs::write(path, bytes);
+    }
+    if path.is_file() {
+        let mut start = Vec::new();
+        File::open(path)?.take(kind.len() as u64).read_to_end(&mut start)?;
+        if !kind.starts_with(&start) {
+            return Err(io::Error::other("it exists and is not a plan; remove it first"));
+        }
+    }
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+    file.write_all(bytes)?;
+    file.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -19,7 +19,7 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     if command.is_empty() {
         return Err(Problem::new("there is no command to run").help("porta run -v . -- COMMAND").into());
     }
-    launch(sources::compile(None, matches, Purpose::Now)?, command, matches)
+    launch(sources::compile_checked(None, matches, Purpose::Now)?, command, matches)
 }
 
 pub fn up(matches: &ArgMatches) -> Outcome {
@@ -27,7 +27,7 @@ pub fn up(matches: &ArgMatches) -> Outcome {
         return Err(command_line::unexpected(word).into());
     }
     let file = sources::default_file().unwrap_or_else(|| "porta.toml".into());
-    let compiled = sources::compile(Some(&file), matches, Purpose::Now)?;
+    let compiled = sources::compile_checked(Some(&file), matches, Purpose::Now)?;
     let command: Vec<_> = compiled.plan.policy.command.iter().map(OsString::from).collect();
     if command.is_empty() {
         let problem = Problem::new(format!("{} names no command", file.display()));

@@ -1,21 +1,25 @@
-//! Gathers a policy file and the flags, and compiles them.
+//! Gathers a policy file and the flags, compiles them, and holds the result to what bounds it.
 
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_policy::source::{self, KEYS, Setting};
-use porta_policy::{Compiled, Host, Problems};
+use porta_plan::linux::{Arch, NEWEST_ABI};
+use porta_policy::source::{self, Entry, KEYS, Setting};
+use porta_policy::{Compiled, Host, Problems, Request, Target};
 
 use crate::host::{ThisHost, current_directory};
+use crate::{lock, trust};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// To run or ask about here and now: for this host, with every grant in place.
+    /// To run or ask about here and now: for this host, whatever the file pins, and with every grant in place.
     Now,
     /// The same, with refusals listed.
     Learning,
-    /// For any target, and any later time.
+    /// For any later time. What is not pinned is this host's.
     Later,
+    /// The same on every host.
+    Portable,
 }
 
 /// `./porta.toml`, or else `./.porta.toml`. One that cannot be read is still found, so that it is an error.
@@ -23,28 +27,108 @@ pub fn default_file() -> Option<PathBuf> {
     ["porta.toml", ".porta.toml"].into_iter().map(PathBuf::from).find(|file| file.symlink_metadata().is_ok())
 }
 
-pub fn compile(file: Option<&Path>, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
-    let (host, directory) = (ThisHost::new()?, current_directory()?);
-    let (mut entries, mut problems, mut project) = (Vec::new(), Problems::default(), directory.clone());
-    if let Some(name) = file {
-        let path = directory.join(name);
-        project = host.locate(path.parent().unwrap_or(&path)).path;
-        entries = source::read_project_file(&path, name, &host, &mut problems);
+/// What has been parsed so far.
+#[derive(Clone)]
+struct Sources {
+    project: PathBuf,
+    entries: Vec<Entry>,
+    problems: Problems,
+}
+
+impl Sources {
+    fn none(project: PathBuf) -> Self {
+        Self { project, entries: Vec::new(), problems: Problems::default() }
     }
-    for key in KEYS {
-        let values = key.flag.and_then(|flag| matches.try_get_many::<String>(flag).ok().flatten());
-        let implied = (purpose == Purpose::Learning && key.flag == Some("why")).then_some("");
-        for value in values.into_iter().flatten().map(String::as_str).chain(implied) {
-            source::read_flag(key, value, &directory, &mut entries, &mut problems);
+
+    fn of_file(host: &dyn Host, path: &Path, name: &Path, purpose: Purpose) -> Self {
+        let mut sources = Self::none(host.locate(path.parent().unwrap_or(path)).path);
+        sources.entries = source::read_project_file(path, name, host, &mut sources.problems);
+        if matches!(purpose, Purpose::Now | Purpose::Learning) {
+            sources.entries.retain(|entry| !matches!(entry.setting, Setting::Target(_) | Setting::LandlockAbi(_)));
+        }
+        sources
+    }
+
+    fn add_flag(&mut self, flag: &str, value: &str, directory: &Path) {
+        for key in KEYS.iter().filter(|key| key.flag == Some(flag)) {
+            source::read_flag(key, value, directory, &mut self.entries, &mut self.problems);
         }
     }
-    if purpose != Purpose::Later {
-        entries.retain(|entry| !matches!(entry.setting, Setting::Target(_)));
+
+    fn compile(self, host: &dyn Host, purpose: Purpose) -> Result<Compiled, Problems> {
+        let target = if purpose == Purpose::Portable {
+            Target { arch: Arch::X86_64, landlock_abi: NEWEST_ABI }
+        } else {
+            ThisHost::target()
+        };
+        let request = Request {
+            project: &self.project,
+            target,
+            grants_must_exist: matches!(purpose, Purpose::Now | Purpose::Learning),
+        };
+        porta_policy::compile(self.entries, self.problems, host, request)
     }
-    let request = porta_policy::Request {
-        project: &project,
-        target: ThisHost::target(),
-        grants_must_exist: purpose != Purpose::Later,
+}
+
+/// To look at, and not to run.
+pub fn compile(file: Option<&Path>, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
+    compile_and(file, matches, purpose, None)
+}
+
+/// To run or to store. The file alone must be trusted, and for a run must keep to its lock; flags are the user's word.
+pub fn compile_checked(file: Option<&Path>, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
+    let check = |alone: &Compiled, file: &Path| {
+        if purpose != Purpose::Later {
+            lock::hold_to_lock(alone)?;
+        }
+        trust::require(alone, file, matches)
     };
-    porta_policy::compile(entries, problems, &host, request)
+    let compiled = compile_and(file, matches, purpose, Some(&check))?;
+    lock::hold_to_ceilings(&compiled, matches).map(|()| compiled)
+}
+
+type Check<'a> = &'a dyn Fn(&Compiled, &Path) -> Result<(), Problems>;
+
+fn compile_and(
+    file: Option<&Path>,
+    matches: &ArgMatches,
+    purpose: Purpose,
+    check: Option<Check<'_>>,
+) -> Result<Compiled, Problems> {
+    let (host, directory) = (ThisHost::new()?, current_directory()?);
+    // Read once, so that what is checked is what runs.
+    let alone = file.map_or_else(
+        || Sources::none(directory.clone()),
+        |name| Sources::of_file(&host, &directory.join(name), name, purpose),
+    );
+    let mut all = alone.clone();
+    for flag in KEYS.iter().filter_map(|key| key.flag) {
+        let implied = (purpose == Purpose::Learning && flag == "why").then_some("");
+        let values = matches.try_get_many::<String>(flag).ok().flatten().into_iter().flatten();
+        values.map(String::as_str).chain(implied).for_each(|value| all.add_flag(flag, value, &directory));
+    }
+    let has_flags = all.entries.len() > alone.entries.len();
+    let compiled = all.compile(&host, purpose)?;
+    match check.zip(file) {
+        Some((check, file)) if has_flags => check(&alone.compile(&host, purpose)?, file),
+        Some((check, file)) => check(&compiled, file),
+        None => Ok(()),
+    }
+    .map(|()| compiled)
+}
+
+pub fn compile_file(file: &Path, purpose: Purpose) -> Result<Compiled, Problems> {
+    let host = ThisHost::new()?;
+    Sources::of_file(&host, &current_directory()?.join(file), file, purpose).compile(&host, purpose)
+}
+
+pub fn compile_on(host: &dyn Host, path: &Path, name: &Path) -> Result<Compiled, Problems> {
+    Sources::of_file(host, path, name, Purpose::Portable).compile(host, Purpose::Portable)
+}
+
+/// The default preset and `-v .`: as much as a file may ask for untrusted.
+pub fn compile_plain(project: &Path) -> Result<Compiled, Problems> {
+    let mut sources = Sources::none(project.to_owned());
+    sources.add_flag("mount", ".", project);
+    sources.compile(&ThisHost::new()?, Purpose::Later)
 }

@@ -21,7 +21,7 @@ pub enum Root {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub root: Root,
-    /// Relative to the root; empty for the root itself.
+    /// Relative to the root; empty for the root itself. It may start with `..`.
     pub path: RawPath,
 }
 
@@ -45,6 +45,10 @@ impl Place {
         Self::new(self.root, self.path.join(name))
     }
 
+    pub fn is_in_project(&self) -> bool {
+        self.root == Root::Project && !self.path.starts_with("..")
+    }
+
     /// This place, with `root` standing for its own.
     pub fn under(&self, root: &Path) -> PathBuf {
         if self.path.as_os_str().is_empty() { root.to_owned() } else { root.join(&*self.path) }
@@ -53,11 +57,32 @@ impl Place {
 
 impl Roots {
     pub fn bind(&self, place: &Place) -> PathBuf {
-        place.under(match place.root {
+        let mut root = match place.root {
             Root::Absolute => Path::new("/"),
             Root::Home => &self.home,
             Root::Project => &self.project,
-        })
+        };
+        if !place.path.as_os_str().as_bytes().starts_with(b"..") {
+            return place.under(root);
+        }
+        let mut rest = &*place.path;
+        while let Ok(beneath) = rest.strip_prefix("..") {
+            (root, rest) = (root.parent().unwrap_or(root), beneath);
+        }
+        Place::new(place.root, rest).under(root)
+    }
+
+    /// Hangs an absolute path from the project, climbing out of that if it must.
+    pub fn place_by_project(&self, path: &Path) -> Place {
+        let mut routes = self
+            .project
+            .ancestors()
+            .enumerate()
+            .filter_map(|(up, top)| Some(Path::new(&"../".repeat(up)).join(path.strip_prefix(top).ok()?)));
+        routes.next().map_or_else(
+            || Place::absolute(path),
+            |route| Place::new(Root::Project, route.components().collect::<PathBuf>()),
+        )
     }
 
     /// Hangs an absolute path from the nearest root that holds it.

@@ -12,6 +12,8 @@ pub struct Policy {
     pub command: Vec<String>,
     pub reads: ReadPolicy,
     pub files: BTreeSet<FileRule>,
+    /// What steers the next run. These are protected, and no flag lifts that.
+    pub sources: BTreeSet<Place>,
     /// Protected at the root of each writable mount.
     pub protected_names: BTreeSet<String>,
     /// Protected inside each git directory.
@@ -172,6 +174,8 @@ pub enum Limit {
 }
 
 impl Limit {
+    pub const ALL: [Self; 5] = [Self::Timeout, Self::MaxCpu, Self::MaxProcs, Self::MaxFileSize, Self::MaxMemoryMb];
+
     /// The flag and porta.toml key that sets it.
     pub const fn name(self) -> &'static str {
         match self {

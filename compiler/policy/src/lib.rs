@@ -1,6 +1,7 @@
 //! The compiler: sources, to a policy, to a plan. What it needs of the host comes in through [`Host`].
 #![forbid(unsafe_code)]
 
+pub mod diff;
 pub mod source;
 pub mod text;
 
@@ -8,6 +9,7 @@ mod check;
 mod lower;
 mod problem;
 mod resolve;
+mod warnings;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,11 +20,17 @@ use porta_plan::{Plan, Roots};
 pub use problem::{Problem, Problems};
 pub use resolve::{Notes, Subject};
 use source::Entry;
+pub use warnings::warnings;
 
 /// The most that a porta.toml or a preset may hold.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 /// The most file rules in a plan, counting each protected name once for each writable mount.
 pub const MAX_RULES: usize = 200_000;
+
+/// Beside porta.toml.
+pub const LOCK_FILE: &str = "porta.plan";
+/// Under home. No variable moves it, so that every plan can protect it.
+pub const TRUST_STORE: &str = ".local/state/porta/trust";
 
 pub trait Host {
     fn home(&self) -> &Path;
@@ -60,6 +68,13 @@ pub struct Compiled {
     pub notes: Notes,
 }
 
+impl Compiled {
+    pub fn for_arch(&self, arch: Arch) -> Plan {
+        let linux = lower::lower(&self.plan.policy, Target { arch, landlock_abi: self.plan.linux.landlock_abi });
+        Plan { linux, ..self.plan.clone() }
+    }
+}
+
 /// Compiles `entries`, in which later values win. `problems` holds what parsing them found, so that all come at once.
 pub fn compile(
     entries: Vec<Entry>,
@@ -82,6 +97,6 @@ pub fn compile(
         arch: notes.targets.first().copied().filter(|_| !notes.targets.contains(&target.arch)).unwrap_or(target.arch),
         landlock_abi: notes.landlock_abi.unwrap_or(target.landlock_abi),
     };
-    let linux = lower::lower(&policy, &mut notes, target);
+    let linux = lower::lower(&policy, target);
     if problems.is_empty() { Ok(Compiled { plan: Plan { roots, policy, linux }, notes }) } else { Err(problems) }
 }

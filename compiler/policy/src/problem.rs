@@ -18,7 +18,7 @@ pub struct Problem {
     severity: Severity,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Problems {
     shown: Vec<Problem>,
     unshown: usize,

@@ -86,6 +86,13 @@ impl Caller {
         status(self.thread, "Tgid", 10)
     }
 
+    /// Whether a signal is waiting for this thread. One for the whole process goes to its first thread, if that takes it.
+    pub fn has_signal(&self) -> bool {
+        let mask = |field| wide_status(self.thread, field, 16).unwrap_or(0);
+        let shared = if self.process() == Ok(self.thread) { mask("ShdPnd") } else { 0 };
+        (mask("SigPnd") | shared) & !mask("SigBlk") != 0
+    }
+
     /// Makes its umask ours, for the file that we are about to create. Nothing else in init creates one.
     pub fn lend_umask(&self) -> Result<()> {
         umask(Mode::from_bits_truncate(status(self.thread, "Umask", 8)?.cast_unsigned()));
@@ -93,9 +100,13 @@ impl Caller {
     }
 }
 
-/// The first number of a line near the top of /proc/PID/status. A newline in a process's name is escaped there.
 fn status(pid: c_int, field: &str, radix: u32) -> Result<c_int> {
-    let mut bytes = [0; 2048];
+    wide_status(pid, field, radix).map(|number| number as c_int)
+}
+
+/// The first number of a line of /proc/PID/status. A newline in a process's name is escaped there.
+fn wide_status(pid: c_int, field: &str, radix: u32) -> Result<u64> {
+    let mut bytes = [0; 4096];
     let length = File::open(format!("/proc/{pid}/status"))
         .and_then(|mut file| file.read(&mut bytes))
         .map_err(|_| Errno::ESRCH)?;
@@ -103,7 +114,7 @@ fn status(pid: c_int, field: &str, radix: u32) -> Result<c_int> {
         .split(|&byte| byte == b'\n')
         .find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"));
     value
-        .and_then(|value| c_int::from_str_radix(str::from_utf8(value).ok()?.split_whitespace().next()?, radix).ok())
+        .and_then(|value| u64::from_str_radix(str::from_utf8(value).ok()?.split_whitespace().next()?, radix).ok())
         .ok_or(Errno::ESRCH)
 }
 

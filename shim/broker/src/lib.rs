@@ -5,6 +5,7 @@
 //! gains nothing. It lives in init because, under Yama, only an ancestor may read the command's memory.
 #![deny(unsafe_code)]
 
+mod blocking;
 mod caller;
 mod explain;
 mod files;
@@ -16,7 +17,6 @@ mod sys;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::thread;
 
 use nix::errno::Errno;
 use porta_exec::brokering::Assignment;
@@ -65,12 +65,16 @@ fn reply(caller: Caller, answer: Answer) {
         Ok(Reply::Continue) => sys::let_continue(listener, id),
         Ok(Reply::Done) => sys::respond(listener, id, Ok(0)),
         Ok(Reply::Descriptor { file, closes_on_exec }) => {
-            sys::respond_with_descriptor(listener, id, &file, closes_on_exec)
+            sys::respond_with_descriptor(listener, id, file, closes_on_exec)
         }
         Ok(Reply::Later(work)) => {
             let waiting = caller.clone();
-            if thread::Builder::new().stack_size(128 << 10).spawn(move || reply(waiting, work())).is_err() {
-                sys::respond(listener, id, Err(Errno::EAGAIN));
+            let attend = move || match blocking::run(&waiting, work) {
+                Some(answer) => reply(waiting, answer),
+                None => sys::interrupt(&*waiting.listener, id),
+            };
+            if let Err(errno) = blocking::spawn(attend) {
+                sys::respond(listener, id, Err(errno));
             }
         }
         Err(errno) => sys::respond(listener, id, Err(errno)),

@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::{NixPath, Result};
 
 /// `argument` must be the type that `request` names.
@@ -60,7 +62,7 @@ pub fn let_continue(listener: impl AsFd, id: u64) {
     );
 }
 
-pub fn respond_with_descriptor(listener: impl AsFd, id: u64, file: &OwnedFd, closes_on_exec: bool) {
+pub fn respond_with_descriptor(listener: impl AsFd, id: u64, file: OwnedFd, closes_on_exec: bool) {
     let (srcfd, newfd_flags) =
         (file.as_raw_fd().cast_unsigned(), if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 });
     let add = |flags| {
@@ -68,12 +70,28 @@ pub fn respond_with_descriptor(listener: impl AsFd, id: u64, file: &OwnedFd, clo
         // SAFETY: the request reads one `seccomp_notif_addfd`.
         unsafe { ioctl(&listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD as _, &mut request) }
     };
-    match add(libc::SECCOMP_ADDFD_FLAG_SEND as u32) {
-        Ok(_) => {}
-        // Before Linux 5.14 it takes two steps.
-        Err(Errno::EINVAL) => respond(&listener, id, add(0).map(i64::from)),
-        Err(errno) => respond(&listener, id, Err(errno)),
+    // A file cannot be executed while anyone has it open for writing, so our copy must be gone before the caller wakes.
+    let is_read_only = fcntl(&file, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_ACCMODE == libc::O_RDONLY);
+    // Adding and answering in one step needs Linux 5.14.
+    if !is_read_only || add(libc::SECCOMP_ADDFD_FLAG_SEND as u32).is_err() {
+        let added = add(0);
+        drop(file);
+        respond(&listener, id, added.map(i64::from));
     }
+}
+
+/// Ends the call as a signal would: it fails with EINTR or starts again, as the handler asks.
+pub fn interrupt(listener: impl AsFd, id: u64) {
+    const ERESTARTSYS: c_int = 512;
+    send(listener, libc::seccomp_notif_resp { id, val: 0, error: -ERESTARTSYS, flags: 0 });
+}
+
+/// Makes `signal` end a blocking call, and do nothing else.
+pub fn interrupt_with(signal: Signal) -> Result<()> {
+    extern "C" fn nothing(_: c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { sigaction(signal, &SigAction::new(SigHandler::Handler(nothing), SaFlags::empty(), SigSet::empty())) }
+        .map(drop)
 }
 
 /// A copy of another process's descriptor. Docker refuses this.

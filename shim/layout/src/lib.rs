@@ -64,6 +64,8 @@ impl<'a> Layout<'a> {
             }
         }
 
+        repositories.follow_gitlinks(|_, _| !plan.policy.repository_names.is_empty(), &mut resolver);
+
         let mut layout = Self { plan, launch, rules: before, git_grants, grants, repositories, resolver };
         layout.find_guards()?;
         layout.check()?;
@@ -73,6 +75,7 @@ impl<'a> Layout<'a> {
     /// Looks again for what is closed and protected.
     pub fn refresh(&mut self) -> Result<(), String> {
         self.resolver = Resolver::default();
+        self.repositories.forget_removed(&mut self.resolver);
         self.find_guards()
     }
 

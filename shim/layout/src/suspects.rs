@@ -43,7 +43,11 @@ impl Suspects {
 
     /// What may not wait for the end: git follows a `commondir` the moment anything runs git.
     pub fn urgent(&self, layout: &Layout<'_>) -> Vec<PathBuf> {
-        let planted = |path: &&Path| path.ends_with("commondir") && layout.kind(path).exists();
+        let planted = |path: &&Path| {
+            path.ends_with("commondir")
+                && !path.ancestors().nth(2).is_some_and(|above| above.ends_with("worktrees"))
+                && layout.kind(path).exists()
+        };
         self.paths.iter().map(Path::new).filter(planted).map(Path::to_owned).collect()
     }
 
@@ -55,6 +59,7 @@ impl Suspects {
             roots,
             &layout.plan.policy,
             &layout.rules,
+            &layout.launch.roots.home,
             &mut resolver,
         ));
         let suspects = self.paths.iter().map(Path::new).chain(self.gone_since.keys().map(PathBuf::as_path));

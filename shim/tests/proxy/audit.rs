@@ -1,7 +1,7 @@
 //! The record of decisions.
 
 use super::{INTERCEPTED, Lab, TUNNELLED, local};
-use crate::support::{Ran, host};
+use crate::support::{HOST, Ran, host};
 
 const AUDIT: &str = "--proxy-audit audit.jsonl";
 
@@ -9,10 +9,9 @@ const AUDIT: &str = "--proxy-audit audit.jsonl";
 fn each_kind_of_decision_is_appended() {
     in_own_network!();
     let lab = Lab::new();
-    let flags = local(&format!("{AUDIT} {INTERCEPTED} --proxy-allow unknown.example --allow-net localhost:80"));
+    let flags = local(&format!("{AUDIT} {INTERCEPTED} --proxy-allow unknown.example"));
     lab.python(&flags, "get('/v1'); get('/admin'); connect('other.test:22')").ok();
-    lab.python(&flags, "connect('unknown.example:443'); get('/', stream=socket.create_connection(('localhost', 80)))")
-        .ok();
+    lab.python(&flags, "connect('unknown.example:443')").ok();
     let expected = [
         "allow api.test:443",
         "substitute api.test:443",
@@ -20,11 +19,25 @@ fn each_kind_of_decision_is_appended() {
         "deny api.test:443",
         "deny other.test:22",
         "error unknown.example:443",
-        "allow localhost:80",
     ];
     assert_eq!(lab.decisions(), expected);
     let entry: serde_json::Value = serde_json::from_str(lab.world.read("audit.jsonl").lines().nth(1).unwrap()).unwrap();
     assert!(entry["ts"].is_u64() && entry["reason"] == "the credential API_KEY", "{entry}");
+}
+
+#[test]
+fn a_port_of_the_host_is_recorded_or_else_the_run_is_refused() {
+    in_own_network!();
+    let (lab, script) = (Lab::new(), "curl -sf http://localhost");
+    let ran = lab.run(&format!("{AUDIT} --allow-net localhost:80"), script);
+    if HOST.namespaces {
+        ran.prints("hello");
+        assert_eq!(lab.decisions(), ["allow localhost:80"]);
+        lab.run("--proxy-audit /dev/full --allow-net localhost:80", script).prints("").says("cannot write the audit");
+    } else {
+        ran.refused("cannot be audited");
+        lab.run("--allow-net localhost:80", script).prints("hello");
+    }
 }
 
 #[test]
@@ -41,16 +54,15 @@ fn a_decision_is_in_the_file_when_the_server_hears_of_the_request() {
 fn nothing_proceeds_if_the_record_cannot_be_written_or_synced() {
     in_own_network!();
     let lab = Lab::new();
-    let flags = local(&format!("{AUDIT} {INTERCEPTED} --proxy-allow other.test,api.test:80 --allow-net localhost:80"));
-    let script =
-        "for url in https://api.test https://other.test http://api.test http://localhost; do curl -sf $url; done";
+    let flags = local(&format!("{AUDIT} {INTERCEPTED} --proxy-allow other.test,api.test:80"));
+    let script = "for url in https://api.test https://other.test http://api.test; do curl -sf $url; done";
     let mut unsynced = lab.sandboxed(&flags, "sh -c", script);
     host::refuse(&mut unsynced, &[libc::SYS_fdatasync, libc::SYS_fsync], libc::EIO);
     Ran::of(&mut unsynced).prints("").says("cannot write the audit file");
     lab.run(&flags.replace("audit.jsonl", "/dev/full"), script).prints("").says("cannot write the audit file");
     lab.run(&flags.replace("audit.jsonl", "/usr/audit.jsonl"), script).refused("audit file");
     assert!(lab.seen("connection").is_empty());
-    lab.run(&flags, script).prints(&"hello".repeat(4));
+    lab.run(&flags, script).prints(&"hello".repeat(3));
 }
 
 #[test]

@@ -11,7 +11,7 @@ const CURL: &str = r#"curl -sS -H "x-api-key: $API_KEY" https://api.test/v1/x"#;
 fn run_with_source(lab: &Lab, from: &str, script: &str) -> Ran {
     let policy = format!("[[credentials]]\nname = 'API_KEY'\nfrom = {{ {from} }}\nhosts = ['api.test/v1']\n");
     fs::write(lab.world.project.join("porta.toml"), policy).unwrap();
-    let compile = format!("porta compile $GAPS {} -o plan.bin >&2", local(""));
+    let compile = format!("porta compile --trust $MODE {} -o plan.bin >&2", local(""));
     let ran = Ran::of(lab.shell(&format!(r#"{compile} && porta-exec plan.bin -- sh -c "$0""#)).arg(script));
     assert_hidden(&ran);
     ran
@@ -187,8 +187,8 @@ fn the_value_is_in_no_plan_report_audit_or_command_line() {
     in_own_network!();
     let (lab, flags) = (Lab::new(), local(&format!("{INTERCEPTED} --proxy-audit audit.jsonl")));
     let script = format!(
-        "set -e; porta compile $GAPS {flags} -o plan.bin; cat plan.bin; porta show plan.bin; porta explain $GAPS {flags}
-        porta compile $GAPS {flags} --format json
+        "set -e; porta compile $MODE {flags} -o plan.bin; cat plan.bin; porta show plan.bin; porta explain $MODE {flags}
+        porta compile $MODE {flags} --format json
         porta-exec --report report.json plan.bin -- sh -c 'curl -sS https://api.test/v1/$API_KEY https://api.test/$API_KEY'
         cat report.json audit.jsonl"
     );

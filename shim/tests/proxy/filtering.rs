@@ -36,7 +36,7 @@ fn a_policy_file_and_a_stored_plan_filter_as_flags_do() {
     let lab = Lab::new();
     let script = r#"printf '%s\n' '[proxy]' 'allow = ["*.test"]' 'deny = ["other.test"]' 'ca = ["ca.pem"]' \
             'resolve = ["*.test=127.0.0.1:443"]' > porta.toml
-        porta compile $GAPS -o plan.bin >&2 &&
+        porta compile --trust $MODE -o plan.bin >&2 &&
         porta-exec plan.bin -- sh -c 'curl -sS https://api.test && curl -sS https://other.test'"#;
     lab.sh(script).exits(56).prints("hello").says("--proxy-deny other.test");
 }

@@ -80,6 +80,6 @@ fn the_streams_of_one_http2_connection_count_towards_the_limit() {
 
 /// As some hosts give, and so with a limit on connections that is soon reached.
 fn with_few_descriptors(lab: &Lab, flags: &str, code: &str) -> Ran {
-    let script = format!(r#"ulimit -n 400; exec porta run $GAPS --timeout 120 {flags} -- python3 -c "$0""#);
+    let script = format!(r#"ulimit -n 400; exec porta run $MODE --timeout 120 {flags} -- python3 -c "$0""#);
     Ran::of(lab.shell(&script).arg(with_client(code)))
 }

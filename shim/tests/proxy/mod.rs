@@ -95,7 +95,7 @@ impl Lab {
 
     /// The timeout only keeps a failure from hanging.
     fn sandboxed(&self, flags: &str, interpreter: &str, script: &str) -> Command {
-        let mut command = self.shell(&format!(r#"exec porta run $GAPS --timeout 120 {flags} -- {interpreter} "$0""#));
+        let mut command = self.shell(&format!(r#"exec porta run $MODE --timeout 120 {flags} -- {interpreter} "$0""#));
         command.arg(script);
         command
     }

@@ -99,18 +99,18 @@ fn a_reset_by_the_command_reaches_the_server_as_a_reset() {
 fn loopback_only_refuses_every_rule_that_leaves_the_machine() {
     let world = World::new();
     for rule in ["--proxy-allow api.test", "--proxy-deny api.test", "--credential K=api.test", "--allow-net '*:443'"] {
-        world.sh(&format!("porta compile $GAPS --loopback-only {rule}")).refused("leaves the machine");
+        world.sh(&format!("porta compile $MODE --loopback-only {rule}")).refused("leaves the machine");
     }
-    world.sh("porta compile $GAPS --loopback-only --allow-net localhost:5432 --publish 3000").ok();
+    world.sh("porta compile $MODE --loopback-only --allow-net localhost:5432 --publish 3000").ok();
 }
 
 #[test]
 fn rules_for_different_networks_do_not_mix() {
     let world = World::new();
     for rule in ["--allow-net localhost:5432", "--publish 3000", TUNNELLED, "--credential K=api.test"] {
-        world.sh(&format!("porta compile $GAPS {rule} --allow-net '*:443'")).refused("needs the host's network");
-        world.sh(&format!("porta compile $GAPS {rule} --no-net")).refused("cannot stand beside --no-net");
-        world.sh(&format!("porta compile $GAPS {rule}")).ok();
+        world.sh(&format!("porta compile $MODE {rule} --allow-net '*:443'")).refused("needs the host's network");
+        world.sh(&format!("porta compile $MODE {rule} --no-net")).refused("cannot stand beside --no-net");
+        world.sh(&format!("porta compile $MODE {rule}")).ok();
     }
-    world.sh("porta compile $GAPS --publish 3000 --allow-net localhost:3000").refused("relayed the other way");
+    world.sh("porta compile $MODE --publish 3000 --allow-net localhost:3000").refused("relayed the other way");
 }

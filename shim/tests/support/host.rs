@@ -19,7 +19,7 @@ pub struct Host {
     pub is_root: bool,
 }
 
-/// PORTA_TEST_NAMESPACES=no runs the tests as on a host that refuses them. 
+/// PORTA_TEST_NAMESPACES=no runs the tests as on a host that refuses them.
 /// PORTA_TEST_BROKER=1 runs them with `--protect-mode broker`. PORTA_TEST_ABI asserts the kernel's ABI.
 pub static HOST: LazyLock<Host> = LazyLock::new(|| {
     let abi = probe::landlock_abi().unwrap();
@@ -32,7 +32,13 @@ pub static HOST: LazyLock<Host> = LazyLock::new(|| {
         Ok(_) => true,
         Err(_) => works() || lacks("user namespaces"),
     };
-    Host { abi, namespaces, pretends: !namespaces && works(), brokered: !namespaces || env::var_os("PORTA_TEST_BROKER").is_some(), is_root: nix::unistd::geteuid().is_root() }
+    Host {
+        abi,
+        namespaces,
+        pretends: !namespaces && works(),
+        brokered: !namespaces || env::var_os("PORTA_TEST_BROKER").is_some(),
+        is_root: nix::unistd::geteuid().is_root(),
+    }
 });
 
 /// Says that something is missing, which fails under CI. Always false.

@@ -90,14 +90,14 @@ impl World {
         self
     }
 
-    /// A shell outside the sandbox. `$GAPS` holds the flags that every run of this suite takes.
+    /// A shell outside the sandbox. `$MODE` holds the flags that every run of this suite takes.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]).current_dir(&self.project).env_clear().stdin(Stdio::null()).process_group(0);
         command.env("HOME", self.root.join("home")).env("ROOT", &self.root).env("LANG", "C.UTF-8");
         command.env("PATH", format!("{}/bin:/usr/bin:/bin", self.root.display()));
         if HOST.brokered && HOST.namespaces {
-            command.env("GAPS", "--protect-mode broker");
+            command.env("MODE", "--protect-mode broker");
         }
         if HOST.pretends {
             host::refuse_namespaces(&mut command);
@@ -113,7 +113,7 @@ impl World {
     }
 
     fn sandboxed(&self, flags: &str, interpreter: &str, script: &str) -> Command {
-        let mut command = self.shell(&format!(r#"exec porta run $GAPS {flags} -- {interpreter} -c "$0""#));
+        let mut command = self.shell(&format!(r#"exec porta run $MODE {flags} -- {interpreter} -c "$0""#));
         command.arg(script);
         command
     }

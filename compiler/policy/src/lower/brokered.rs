@@ -42,6 +42,10 @@ pub fn add(lowering: Lowering<'_>, duties: Duties, arch: Arch, list: &mut Refusa
     // The broker could no longer read such a process's arguments. Nothing in the run can read them either way.
     list.add("prctl", &[is(0, PR_SET_DUMPABLE), is(1, 0)], Answer::Pretend);
 
+    if duties.writes {
+        // A sandbox inside would take itself for confined, while we went on writing for it.
+        list.add("landlock_create_ruleset", &[], Errno::ENOSYS);
+    }
     if duties.writes || duties.explains {
         // Its flags lie in memory, where a filter cannot see them.
         list.add("openat2", &[], Errno::ENOSYS);

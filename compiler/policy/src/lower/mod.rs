@@ -3,7 +3,7 @@
 mod bpf;
 mod brokered;
 mod landlock;
-mod mounts;
+pub mod mounts;
 mod syscalls;
 
 use std::collections::BTreeSet;
@@ -12,7 +12,6 @@ use porta_plan::linux::{Arch, Broker, Confinement, Duties, Filter, Linux, Namesp
 use porta_plan::{FileRule, Gap, Network, Policy, ProtectMode};
 
 use crate::Target;
-use crate::resolve::Notes;
 
 /// The first Landlock ABI with each ability.
 mod abi {
@@ -34,9 +33,9 @@ struct Lowering<'a> {
     may_use_broker: bool,
 }
 
-pub fn lower(policy: &Policy, notes: &mut Notes, target: Target) -> Linux {
+pub fn lower(policy: &Policy, target: Target) -> Linux {
     let Target { arch, landlock_abi: abi } = target;
-    let mounts = mounts::list(policy, abi, notes);
+    let mounts = mounts::list(policy, abi);
     let confine =
         |namespaces, may_use_broker| Lowering { policy, abi, namespaces, may_use_broker }.confinement(&mounts, arch);
     let mut namespaces = vec![Namespace::User, Namespace::Mount, Namespace::Pid, Namespace::Ipc];

@@ -3,7 +3,6 @@
 use porta_plan::{Effect, FileRule, Fresh, Lookup, Place, Policy, ReadPolicy};
 
 use super::abi;
-use crate::resolve::{Notes, Subject};
 
 const DEVICES: [&str; 6] = ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
 
@@ -27,7 +26,21 @@ const SYSTEM: &[&str] = &[
     "/etc/gitconfig",
 ];
 
-pub fn list(policy: &Policy, abi: u8, notes: &mut Notes) -> Vec<FileRule> {
+pub fn list(policy: &Policy, abi: u8) -> Vec<FileRule> {
+    let mut list = of_policy(policy, abi);
+    list.extend(policy.sources.iter().map(|place| FileRule {
+        effect: Effect::Protect,
+        place: place.clone(),
+        lookup: Lookup::Follow,
+    }));
+    let phase = |rule: &FileRule| rule.effect.max(Effect::Socket);
+    list.sort_by(|a, b| (phase(a), &a.place, a.effect, a.lookup).cmp(&(phase(b), &b.place, b.effect, b.lookup)));
+    list.dedup();
+    list
+}
+
+/// In no order, and without the policy's sources.
+pub fn of_policy(policy: &Policy, abi: u8) -> Vec<FileRule> {
     let rule = |effect, place| FileRule { effect, place, lookup: Lookup::Follow };
     let system = |effect, path: &str| rule(effect, Place::absolute(path));
     let needed = |rule: &&FileRule| rule.effect != Effect::HideSockets || abi < abi::RESOLVE_UNIX;
@@ -46,12 +59,5 @@ pub fn list(policy: &Policy, abi: u8, notes: &mut Notes) -> Vec<FileRule> {
         list.extend(policy.protected_names.iter().map(|name| rule(Effect::Protect, mount.place.join(name))));
         list.push(rule(Effect::Repositories, mount.place.clone()));
     }
-    if let Some(origin) = notes.origins.get(&Subject::PrivateTmp).cloned() {
-        notes.origins.insert(Subject::File(Effect::Fresh(Fresh::Tmp), Place::absolute("/tmp")), origin);
-    }
-
-    let phase = |rule: &FileRule| rule.effect.max(Effect::Socket);
-    list.sort_by(|a, b| (phase(a), &a.place, a.effect, a.lookup).cmp(&(phase(b), &b.place, b.effect, b.lookup)));
-    list.dedup();
     list
 }

@@ -20,7 +20,7 @@ impl Resolver<'_> {
         let located = self.host.locate(&path);
         let (place, lookup) = match located.is_stream {
             true => (self.roots.place(&path), Lookup::Follow),
-            false => (self.roots.place(&located.path), Lookup::Required),
+            false => (self.placed(&spelling, origin, &located.path), Lookup::Required),
         };
         if !located.exists {
             self.notes.absent.push(Problem::new(format!("{} does not exist", path.display())).at(origin));

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use porta_plan::{Effect, FileRule, Lookup, Place, Root};
 
 use super::{Resolver, Subject};
-use crate::Problem;
 use crate::source::{Kind, Origin, Protected, Spelling};
+use crate::{Problem, TRUST_STORE};
 
 /// What `git init`, `clone`, `worktree add` and `submodule` write, and the settings that people add by hand at once.
 /// None of them names a program or another config file.
@@ -44,8 +44,8 @@ impl Resolver<'_> {
         let path = tidy(&spelling.absolute(origin, &self.roots.home));
         let climbed = path.ancestors().find(|ancestor| ancestor.ends_with(".."));
         match climbed.and_then(|climbed| Some((climbed, path.strip_prefix(climbed).ok()?))) {
-            Some((climbed, rest)) => self.roots.place(&tidy(&self.host.locate(climbed).path.join(rest))),
-            None => self.roots.place(&path),
+            Some((climbed, rest)) => self.placed(spelling, origin, &tidy(&self.host.locate(climbed).path.join(rest))),
+            None => self.placed(spelling, origin, &path),
         }
     }
 
@@ -60,17 +60,11 @@ impl Resolver<'_> {
         if matches!(effect, Effect::Read | Effect::Device) {
             // In a closed directory or the private /dev, the name that was asked for must still lead there.
             for link in located.links.iter().filter(|link| link.file_name() == written.file_name()) {
-                let subject = self.add(effect, self.roots.place(link), Lookup::Link);
+                let subject = self.add(effect, self.placed(spelling, origin, link), Lookup::Link);
                 self.notes.origins.insert(subject, origin.clone());
             }
         }
-        let place = match spelling {
-            Spelling::UnderHome(_) => {
-                located.path.strip_prefix(&*self.roots.home).ok().map(|path| Place::new(Root::Home, path))
-            }
-            Spelling::Plain(_) => None,
-        };
-        (self.add(effect, place.unwrap_or_else(|| self.roots.place(&located.path)), lookup), located.path)
+        (self.add(effect, self.placed(spelling, origin, &located.path), lookup), located.path)
     }
 
     pub(super) fn mount(&mut self, spelling: &Spelling, writable: bool, origin: &Origin) -> Subject {
@@ -81,13 +75,29 @@ impl Resolver<'_> {
 
     pub(super) fn protect_source(&mut self, path: Spelling, origin: &Origin) {
         if !self.host.locate(&path.absolute(origin, &self.roots.home)).is_stream {
-            let place = match &path {
-                Spelling::Plain(path) if path.is_absolute() => {
-                    self.roots.place(&path.components().collect::<PathBuf>())
-                }
-                _ => self.guarded(&path, origin),
-            };
-            self.later.sources.push((place, origin.clone()));
+            let place = self.guarded(&path, origin);
+            self.notes.origins.entry(Subject::File(Effect::Protect, place.clone())).or_insert(origin.clone());
+            self.policy.sources.insert(place);
+        }
+    }
+
+    /// A file means the same on every machine, so its paths hang from the root that they were written from.
+    pub(super) fn placed(&self, spelling: &Spelling, origin: &Origin, path: &Path) -> Place {
+        let by_project = || self.roots.place_by_project(path);
+        match spelling {
+            Spelling::UnderHome(_) if path.starts_with(&*self.roots.home) => {
+                Place::new(Root::Home, path.strip_prefix(&*self.roots.home).unwrap_or(path))
+            }
+            Spelling::Plain(written) if origin.kind() != Kind::Flag && written.is_absolute() => Place::absolute(path),
+            // Unless it is a symlink that leads out.
+            Spelling::Plain(written)
+                if origin.kind() != Kind::Flag
+                    && origin.directory().starts_with(&*self.roots.project)
+                    && (written.starts_with("..") || by_project().is_in_project()) =>
+            {
+                by_project()
+            }
+            _ => self.roots.place(path),
         }
     }
 
@@ -100,11 +110,7 @@ impl Resolver<'_> {
             self.notes.origins.insert(subject, origin);
         }
         self.unprotect();
-        // No flag lifts these: they steer the next run.
-        for (place, origin) in std::mem::take(&mut self.later.sources) {
-            let subject = self.add(Effect::Protect, place, Lookup::Follow);
-            self.notes.origins.insert(subject, origin);
-        }
+        self.policy.sources.insert(Place::new(Root::Home, TRUST_STORE));
         if !self.policy.repository_names.is_empty() {
             self.policy.inert_git_config = INERT_GIT_CONFIG.split(' ').map(str::to_owned).collect();
         }
@@ -139,6 +145,7 @@ impl Resolver<'_> {
                     (Subject::File(rule.effect, rule.place.clone()), rule.place.to_string())
                 }
             };
+            self.notes.origins.insert(Subject::Unprotect(word.clone()), origin.clone());
             if !self.notes.origins.contains_key(&subject) {
                 let in_git: Vec<_> = self.policy.repository_names.iter().map(|name| format!(".git/{name}")).collect();
                 let known = self.policy.protected_names.iter().chain(&in_git).map(String::as_str);

@@ -4,16 +4,16 @@ mod env;
 mod files;
 mod network;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use porta_plan::linux::Arch;
-use porta_plan::{Effect, EnvRule, Gap, HostRule, Limit, Place, Policy, Proxy, Roots};
+use porta_plan::{Effect, EnvRule, FileRule, Fresh, Gap, HostRule, Limit, Place, Policy, Proxy, Roots};
 use regex_lite::Regex;
 
 use crate::source::{Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
-use crate::{Host, Problem, Problems};
+use crate::{Host, LOCK_FILE, Problem, Problems};
 
 /// A part of the policy that has an origin.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,9 @@ pub enum Subject {
     File(Effect, Place),
     Name(String),
     RepositoryName(String),
+    /// The `--unprotect` of a name.
+    Unprotect(String),
+    Command,
     ReadPolicy,
     ProtectMode,
     Why,
@@ -45,6 +48,36 @@ pub enum Subject {
 }
 
 impl Subject {
+    /// What a rule of the mount list came from.
+    pub fn of_mount(rule: &FileRule, policy: &Policy) -> Self {
+        let named = |names: &BTreeSet<String>, within: &str| {
+            let path = rule.place.path.to_str()?;
+            let mut tails = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+            tails
+                .rfind(|tail| tail.strip_prefix(within).is_some_and(|name| names.contains(name)))
+                .map(|tail| tail[within.len()..].to_owned())
+        };
+        let own = Self::File(rule.effect, rule.place.clone());
+        match rule.effect {
+            _ if policy.files.contains(rule) => own,
+            Effect::Protect => (named(&policy.protected_names, "").map(Self::Name))
+                .or(named(&policy.repository_names, ".git/").map(Self::RepositoryName))
+                .unwrap_or(own),
+            Effect::System => Self::ReadPolicy,
+            Effect::Fresh(Fresh::Tmp) => Self::PrivateTmp,
+            _ => own,
+        }
+    }
+
+    /// For a protected name, the rule that would lift it.
+    pub fn lifted(&self) -> Self {
+        match self {
+            Self::Name(name) => Self::Unprotect(name.clone()),
+            Self::RepositoryName(name) => Self::Unprotect(format!(".git/{name}")),
+            _ => Self::Unprotect(String::new()),
+        }
+    }
+
     /// Those from `Connect` to `Credential`.
     fn is_network(&self) -> bool {
         matches!(self, Self::Credential(_)) || (Self::Connect(0)..=Self::Audit).contains(self)
@@ -66,6 +99,11 @@ pub struct Notes {
 }
 
 impl Notes {
+    /// `None` if none is pinned.
+    pub fn targets(&self) -> Option<&[Arch]> {
+        Some(&*self.targets).filter(|targets| !targets.is_empty())
+    }
+
     /// Points `problem` at where `subject` was written.
     pub fn locate(&self, problem: Problem, subject: &Subject) -> Problem {
         self.origins.get(subject).into_iter().fold(problem, Problem::at)
@@ -101,7 +139,6 @@ struct Later {
     program: Option<String>,
     default_mount: Option<Origin>,
     unprotected: Vec<(Protected, Origin)>,
-    sources: Vec<(Place, Origin)>,
     lookup_sockets: Vec<(Place, Origin)>,
     denied_sockets: Vec<Regex>,
     proxy: Proxy,
@@ -114,12 +151,22 @@ struct Later {
 impl Resolver<'_> {
     fn take(&mut self, setting: Setting, origin: &Origin) -> Option<Subject> {
         match setting {
-            Setting::Command(program) => self.later.program = Some(program),
+            Setting::Command(program) => {
+                self.later.program = Some(program);
+                return Some(Subject::Command);
+            }
             Setting::Argument(argument) => self.policy.command.push(argument),
             Setting::Preset(PresetName::None) => self.notes.presets.push("none".into()),
             Setting::Preset(PresetName::BuiltIn(name, _)) => self.notes.presets.push(name.into()),
-            Setting::Preset(PresetName::File(path)) => self.notes.presets.push(self.guarded(&path, origin).to_string()),
-            Setting::Source(path) => self.protect_source(Spelling::Plain(path), origin),
+            Setting::Preset(PresetName::File(path)) => {
+                let place = self.steering(path, origin);
+                self.notes.presets.push(place.to_string())
+            }
+            Setting::Source(path) => {
+                for name in [path.file_name().unwrap_or_default(), LOCK_FILE.as_ref()] {
+                    self.protect_source(Spelling::Plain(name.into()), origin);
+                }
+            }
             Setting::Mount { path, writable } => return Some(self.mount(&path, writable, origin)),
             Setting::DefaultMount => self.later.default_mount = Some(origin.clone()),
             Setting::ReadPolicy(reads) => {

@@ -29,7 +29,7 @@ pub(super) fn read_file(
     let text = host.read(path, MAX_FILE_BYTES).map_err(|error| Problem::new(format!("cannot read {name}: {error}")))?;
     let directory = host.locate(path.parent().unwrap_or(path)).path;
     let (mut entries, origin) = read_text(kind, name, &text, &directory, problems);
-    entries.push(Entry { setting: Setting::Source(path.to_owned()), origin });
+    entries.extend((kind == Kind::Project).then(|| Entry { setting: Setting::Source(path.to_owned()), origin }));
     Ok(entries)
 }
 

@@ -15,6 +15,7 @@ use porta_plan::linux::Arch;
 use porta_plan::{Binding, Gap, HostRule, Limit, ProtectMode, ReadPolicy};
 
 pub use file::read_project_file;
+pub(crate) use hosts::{binding, host_rule};
 pub use keys::{KEYS, Key, Shape};
 pub use origin::{Kind, Origin};
 pub(crate) use presets::with_presets;
@@ -33,7 +34,7 @@ pub enum Setting {
     Command(String),
     Argument(String),
     Preset(PresetName),
-    /// The file that other entries came from.
+    /// The porta.toml that other entries came from.
     Source(PathBuf),
     Mount {
         path: Spelling,

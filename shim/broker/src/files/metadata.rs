@@ -8,7 +8,7 @@ use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, utime
 use nix::sys::time::TimeSpec;
 use nix::unistd::{fchownat, geteuid, truncate};
 use porta_exec::brokering::link_to;
-use porta_plan::{Effect, Fresh};
+use porta_plan::{Effect, Fresh, Limit};
 
 use super::Files;
 use super::calls::Change;
@@ -28,6 +28,17 @@ impl Files<'_> {
         // The link leads to the file itself, even if that is a symlink.
         let link = link_to(&object.file);
         done(match change {
+            // Our own limits are not the command's.
+            Change::Length(length)
+                if self
+                    .assignment
+                    .policy
+                    .limits
+                    .get(&Limit::MaxFileSize)
+                    .is_some_and(|&mib| length > i64::from(mib) << 20) =>
+            {
+                Err(Errno::EFBIG)
+            }
             Change::Length(length) => truncate(&link, length),
             Change::Mode(mode) => {
                 fchmodat(AT_FDCWD, &link, Mode::from_bits_truncate(mode), FchmodatFlags::FollowSymlink)

@@ -21,6 +21,8 @@ pub struct Files<'a> {
     assignment: &'a Assignment,
     /// The guards as they are now, with their case folded, because on some filesystems `.ENVRC` is `.envrc`.
     folded: Rules,
+    /// The host has renamed something that Landlock grants to a closed path, so reads are no longer left to Landlock.
+    is_landlock_stale: bool,
     own: shared::Own,
 }
 
@@ -34,13 +36,17 @@ enum Right {
 
 impl<'a> Files<'a> {
     pub fn new(assignment: &'a Assignment) -> Self {
-        Self { assignment, folded: folded(&assignment.rules), own: shared::Own::default() }
+        Self { assignment, folded: folded(&assignment.rules), is_landlock_stale: false, own: shared::Own::default() }
     }
 
     /// `None` if the call is not about files.
     pub fn answer(&mut self, caller: &Caller) -> Option<Answer> {
         if let Some(rules) = self.assignment.findings.take_refreshed() {
             self.folded = folded(&rules);
+            let mut closed =
+                rules.iter().filter(|rule| rule.effect == Effect::Close).flat_map(|rule| rule.path.ancestors());
+            self.is_landlock_stale |=
+                self.assignment.duties.host && closed.any(|path| self.assignment.granted.has_inode_of(path));
         }
         let answer = match Call::of(caller)? {
             Call::Open { at, flags, mode } => self.open(caller, at, flags, mode),

@@ -19,16 +19,25 @@ impl Files<'_> {
     pub(super) fn open(&mut self, caller: &Caller, at: At, flags: c_int, mode: u32) -> Answer {
         let (assignment, flags) = (self.assignment, OFlag::from_bits_retain(flags));
         let writes = flags.intersects(OFlag::O_ACCMODE | OFlag::O_CREAT | OFlag::O_TRUNC);
-        let Ok(path) = caller.absolute(at) else { return Ok(Reply::Continue) };
+        let leave_to_kernel = |errno| if self.is_landlock_stale { Err(errno) } else { Ok(Reply::Continue) };
+        let path = match caller.absolute(at) {
+            Ok(path) => path,
+            Err(errno) => return leave_to_kernel(errno),
+        };
         // Most opens are of libraries and sources, in directories that Landlock grants whole.
-        if !writes && !assignment.duties.explains && !climbs(&path) && assignment.granted.is_readable(&path) {
+        if !writes
+            && !assignment.duties.explains
+            && !self.is_landlock_stale
+            && !climbs(&path)
+            && assignment.granted.is_readable(&path)
+        {
             return Ok(Reply::Continue);
         }
         let ends_in_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
         let follows = !flags.contains(OFlag::O_NOFOLLOW) && !flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
         let entry = match caller.entry(path.clone(), follows || ends_in_slash) {
             Ok(entry) => entry,
-            Err(errno) => return self.unreachable(&path, errno, writes).or(Ok(Reply::Continue)),
+            Err(errno) => return self.unreachable(&path, errno, writes).or_else(leave_to_kernel),
         };
         if assignment.duties.host
             && let Some(answer) = self.open_shared(caller, &entry, flags, mode)
@@ -45,7 +54,7 @@ impl Files<'_> {
         // An unnamed file is made in the directory that is named.
         let written = if flags.contains(OFlag::O_TMPFILE) { entry.path.join("#") } else { entry.path.clone() };
         let would_work = || match entry.stat() {
-            Ok(_) => !flags.contains(OFlag::O_EXCL) && may(Access::Write, &entry.path) && !is_stdio(&entry),
+            Ok(_) => !flags.contains(OFlag::O_EXCL) && may(Access::Write, &entry.path) && !self.is_stdio(&entry),
             Err(_) => {
                 flags.contains(OFlag::O_CREAT) && entry.path.parent().is_some_and(|parent| may(Access::Write, parent))
             }
@@ -64,15 +73,23 @@ impl Files<'_> {
             return Ok(Reply::Continue);
         }
         // Not left to Landlock, whose rule stays with a directory that the host renames to a closed name.
-        if self.folded.closing(&super::fold(&entry.path)).is_some() && !is_stdio(&entry) {
+        if self.folded.closing(&super::fold(&entry.path)).is_some() && !self.is_stdio(&entry) {
             return Err(entry.stat().err().unwrap_or(Errno::EACCES));
         }
         let view = assignment.rules.view(&entry.path).map(|view| view.effect);
         let is_device = matches!(view, Some(Effect::Device | Effect::Fresh(Fresh::Dev)));
-        if allowed && !is_device && !assignment.granted.is_readable(&entry.path) {
+        if allowed && !is_device && (self.is_landlock_stale || !assignment.granted.is_readable(&entry.path)) {
             return perform(caller, entry, flags, 0);
         }
         Ok(Reply::Continue)
+    }
+
+    /// The caller's own files, which Landlock lets the command open again.
+    fn is_stdio(&self, entry: &Entry) -> bool {
+        let identity = |stat: libc::stat| (stat.st_dev, stat.st_ino);
+        entry.path.starts_with("/proc")
+            || entry.path == std::path::Path::new("/dev/console")
+            || entry.stat().is_ok_and(|stat| self.assignment.stdio.contains(&identity(stat)))
     }
 
     fn may_read(&self, entry: &Entry) -> bool {
@@ -82,7 +99,7 @@ impl Files<'_> {
                 !self.assignment.duties.host && verdict.rule.is_some_and(|rule| rule.effect == Effect::Close);
             let would_work =
                 if is_covered { entry.stat().err() != Some(Errno::ENOENT) } else { may(Access::Read, &entry.path) };
-            if would_work && !is_stdio(entry) {
+            if would_work && !self.is_stdio(entry) {
                 explain::file(self.assignment, Access::Read, &entry.path, verdict.rule);
             }
         }
@@ -101,14 +118,6 @@ impl Files<'_> {
         }
         Err(errno)
     }
-}
-
-/// The caller's own files, which Landlock lets the command open again.
-fn is_stdio(entry: &Entry) -> bool {
-    let identity = |stat: libc::stat| (stat.st_dev, stat.st_ino);
-    entry.path.starts_with("/proc")
-        || entry.path == std::path::Path::new("/dev/console")
-        || entry.stat().is_ok_and(|stat| porta_exec::brokering::stdio_files().contains(&identity(stat)))
 }
 
 /// Opens the entry itself. A symlink that has been put there since is an error.

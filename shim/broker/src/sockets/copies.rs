@@ -60,10 +60,10 @@ impl Copies {
     }
 
     /// Lets go of a stream socket when called. A datagram socket may be connected again.
-    pub fn releaser(&self, socket: &OwnedFd) -> impl FnOnce() + Send + use<> {
-        let kept = self.kept.clone().filter(|_| getsockopt(socket, sockopt::SockType) != Ok(SockType::Datagram));
-        let kept = kept.zip(fstat(socket).ok());
-        move || _ = kept.map(|(kept, stat)| kept.lock().map(|mut kept| kept.remove(&stat.st_ino)).is_ok())
+    pub fn releaser(&self, socket: &OwnedFd) -> Option<impl FnOnce() + Send + use<>> {
+        let kept = self.kept.clone().filter(|_| getsockopt(socket, sockopt::SockType) != Ok(SockType::Datagram))?;
+        let inode = fstat(socket).ok()?.st_ino;
+        Some(move || drop(kept.lock().map(|mut kept| kept.remove(&inode))))
     }
 
     /// Lets go of those that no process of the run has open. Returns whether there were any.

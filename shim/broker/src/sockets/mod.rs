@@ -4,15 +4,16 @@ mod copies;
 mod internet;
 mod unix;
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::socket::{AddressFamily, Backlog, SockaddrLike, SockaddrStorage, getsockname, listen};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{AddressFamily, Backlog, SockaddrLike, SockaddrStorage, getpeername, getsockname, listen};
 use porta_exec::brokering::Assignment;
 
 use crate::caller::Caller;
-use crate::{Answer, Reply, done, sys};
+use crate::{Answer, Reply, blocking, done, sys};
 
 pub struct Sockets<'a> {
     assignment: &'a Assignment,
@@ -76,8 +77,13 @@ impl<'a> Sockets<'a> {
         let blocks = fcntl(&socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
         let connect = move || {
             let connected = sys::connect(&socket, &address);
-            if matches!(connected, Ok(()) | Err(Errno::EINPROGRESS)) {
-                release();
+            match (connected, release) {
+                (Ok(()), Some(release)) => release(),
+                // Until the handshake has worked, the command may ask again how it went.
+                (Err(Errno::EINPROGRESS), Some(release)) => {
+                    drop(blocking::spawn(move || becomes_connected(&socket).then(release)))
+                }
+                _ => {}
             }
             drop(pinned);
             done(connected)
@@ -106,9 +112,14 @@ impl<'a> Sockets<'a> {
             AddressFamily::Inet | AddressFamily::Inet6 => self.listen_internet(&socket, start)?,
             _ => start()?,
         }
-        self.copies.releaser(&socket)();
+        self.copies.releaser(&socket).into_iter().for_each(|release| release());
         Ok(Reply::Done)
     }
+}
+
+fn becomes_connected(socket: &OwnedFd) -> bool {
+    let _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
+    getpeername::<SockaddrStorage>(socket.as_raw_fd()).is_ok()
 }
 
 fn family_in(address: &[u8]) -> i32 {

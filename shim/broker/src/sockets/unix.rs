@@ -1,11 +1,11 @@
 //! Unix sockets: those that the run has bound, and those that the policy names.
 
 use std::collections::{HashSet, VecDeque};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
-use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::socket::{UnixAddr, getsockname, getsockopt, sockopt};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::fchdir;
 use porta_exec::brokering::{link_to, open_exact};
@@ -50,10 +50,14 @@ impl Sockets<'_> {
     pub(super) fn bind_unix(&mut self, caller: &Caller, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
         let written = match Address::of(address) {
             Address::Path(written) => written,
-            Address::Abstract(name) => {
-                return sys::bind(socket, address).map(|()| _ = self.unix.abstract_names.insert(name.into()));
+            // With no name, the kernel picks an abstract one.
+            Address::Abstract(_) | Address::Unnamed => {
+                sys::bind(socket, address)?;
+                self.unix
+                    .abstract_names
+                    .extend(getsockname::<UnixAddr>(socket.as_raw_fd())?.as_abstract().map(Vec::from));
+                return Ok(());
             }
-            Address::Unnamed => return sys::bind(socket, address),
         };
         let entry = caller.entry(caller.absolute_from(libc::AT_FDCWD, written)?, false)?;
         let verdict = self.assignment.rules.decide(Access::Write, &entry.path);
@@ -65,7 +69,12 @@ impl Sockets<'_> {
         // our own Landlock ruleset still keeps the socket inside the mounts.
         fchdir(open(&caller.link_to(libc::AT_FDCWD), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)?;
         caller.lend_umask()?;
-        sys::bind(socket, address)?;
+        if written.starts_with(b"/proc/") || written.starts_with(b"/dev/fd/") {
+            // Its descriptors are not ours.
+            sys::bind(socket, &[&address_of(&entry.directory), &b"/"[..], entry.name().as_encoded_bytes()].concat())?;
+        } else {
+            sys::bind(socket, address)?;
+        }
 
         // Ours is not listening yet. One that is has been moved here from the host.
         let file = open_exact(&entry.directory, entry.name())?;

@@ -30,6 +30,7 @@ pub struct Assignment {
     /// As they were at launch.
     pub rules: Rules,
     pub granted: Granted,
+    pub stdio: Vec<(u64, u64)>,
     pub has_own_network: bool,
     /// Where the proxy listens, and the files that it gave the command.
     pub proxy: Option<SocketAddr>,
@@ -104,8 +105,8 @@ impl Findings {
     }
 }
 
-/// The device and inode of each stdio file that init still holds.
-pub fn stdio_files() -> Vec<(u64, u64)> {
+/// The device and inode of each stdio file.
+pub(super) fn stdio_files() -> Vec<(u64, u64)> {
     sys::stdio().iter().flat_map(nix::sys::stat::fstat).map(|stat| (stat.st_dev, stat.st_ino)).collect()
 }
 

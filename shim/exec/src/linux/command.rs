@@ -43,7 +43,7 @@ impl Command<'_> {
                 .take()
                 .map(|ruleset| self.confine(ruleset, filter, broker.as_ref()).map(|()| self.exec(&arguments)))
         };
-        let pid = sys::vfork(child).context(|| "cannot start a process")?;
+        let pid = sys::vfork_and_leave_group(child).context(|| "cannot start a process")?;
         let Some(failure) = failure else { return Ok(pid) };
         let _ = sys::wait(pid.as_raw(), 0);
         let report = match failure? {

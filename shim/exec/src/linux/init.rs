@@ -89,13 +89,14 @@ impl<'a> Init<'a> {
         let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode, broker.is_some())?;
         let mut layout = Layout::new(&run.plan, &run.launch)?;
         let gaps = notices::open_gaps(run, mode, &layout)?;
+        notices::check_audit(run, mode)?;
         let mut mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
         let mut build = |plan| ruleset::build(plan, &mut layout, &run.launch.roots);
         let (ruleset, granted) = build(&confinement.landlock)?;
         let brokers_ruleset = broker.map(|(broker, _)| build(&broker.landlock)).transpose()?;
         let met = self.proxy.map(|proxy| self.meet_proxy(proxy, mounts.as_mut(), published)).transpose()?;
         let (env, proxy) = met.unzip();
-        notices::before_run(run, &layout, &gaps);
+        notices::before_run(run, mode, &layout, &gaps);
 
         // Init always leaves the caller's process group, so that it survives a SIGKILL sent there. The command leaves
         // too if it takes the terminal, or if nothing else would keep its `kill 0` from the caller and no terminal
@@ -125,6 +126,7 @@ impl<'a> Init<'a> {
                     policy: run.plan.policy.clone(),
                     rules: layout.rules.clone(),
                     granted,
+                    stdio: brokering::stdio_files(),
                     has_own_network: mode.has_namespaces() && run.plan.linux.namespaces.contains(&Namespace::Network),
                     proxy: proxy.flatten(),
                     published: published.clone(),
@@ -134,7 +136,6 @@ impl<'a> Init<'a> {
             }
             None => spawn(None),
         }?;
-        let _ = leave();
         Ok(Running {
             command,
             callers_group,

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::statfs::{self, statfs};
 use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use porta_layout::Layout;
-use porta_plan::{Effect, Gap, Printable};
+use porta_plan::{Effect, Gap, Network, Printable};
 
 use super::{Mode, missing_grant, probe};
 use crate::report::{Outcome, Report};
@@ -45,7 +45,7 @@ pub(super) fn open_gaps(run: &Run, mode: Mode<'_>, layout: &Layout<'_>) -> Resul
     Err(format!("{reason}. So:\n{list}{}\n{accept}", probe::namespace_remedy()))
 }
 
-pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
+pub(super) fn before_run(run: &Run, mode: Mode<'_>, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
     for gap in gaps {
         say(format_args!("accepted gap {gap}: {}", gap.consequence()));
     }
@@ -54,6 +54,14 @@ pub fn before_run(run: &Run, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
         if layout.rules.writes_host(&path) && belongs_to_another(&path) {
             let cause = "it belongs to another user, and the command has no capabilities";
             say(format_args!("{} is mounted writable, but cannot be written: {cause}", Printable(&path)));
+        }
+        if matches!(mode, Mode::NoNamespaces(_)) && layout.rules.beneath(&path).any(|rule| rule.effect == Effect::Close)
+        {
+            let remedy = "they can in a directory of it that exists now";
+            say(format_args!(
+                "{} holds a closed path, so without namespaces programs made at its top cannot be run; {remedy}",
+                Printable(&path)
+            ));
         }
         if is_docker_desktop_share(&path) {
             let remedy = "write to a Docker volume or a tmpfs, and copy out afterwards";
@@ -112,5 +120,15 @@ mod tests {
                      tmpfs /my\\040app/out tmpfs rw 0 0\n";
         let found = ["/my app/src", "/my app/out/x", "/my apple"].map(|path| filesystem_of(path.as_ref(), table));
         assert_eq!(found, [Some("fakeowner"), Some("tmpfs"), Some("overlay")]);
+    }
+}
+
+/// With no network of its own, the run would reach a port of the host directly, and the proxy could not record that.
+pub(super) fn check_audit(run: &Run, mode: Mode<'_>) -> Result<(), String> {
+    match &run.plan.policy.network {
+        Network::Proxy(proxy) if !mode.has_namespaces() && proxy.audit.is_some() && !proxy.host_ports.is_empty() => {
+            Err("without namespaces, localhost:PORT cannot be audited; drop that rule, or --proxy-audit".into())
+        }
+        _ => Ok(()),
     }
 }

@@ -33,11 +33,17 @@ struct Builder<'a> {
 pub struct Granted {
     readable: HashSet<OsString>,
     writable: HashSet<OsString>,
+    /// What was granted around closed paths, by device and inode.
+    inodes: HashSet<(u64, u64)>,
 }
 
 impl Granted {
     pub fn is_readable(&self, path: &Path) -> bool {
         path.ancestors().any(|directory| self.readable.contains(directory.as_os_str()))
+    }
+
+    pub fn has_inode_of(&self, path: &Path) -> bool {
+        nix::sys::stat::lstat(path).is_ok_and(|stat| self.inodes.contains(&(stat.st_dev, stat.st_ino)))
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {
@@ -140,8 +146,14 @@ impl<'a> Builder<'a> {
             Ok(file) => {
                 // In a writable mount a directory can be replaced, and its successor has no rule.
                 let stays = || rules.view(path).is_none_or(|view| view.effect != Effect::Write || view.path == path);
-                if around_closed && self.leaves_out_proc && stays() && file_type(&file) == Ok(libc::S_IFDIR) {
-                    self.granted.readable.insert(path.into());
+                if around_closed
+                    && self.leaves_out_proc
+                    && let Ok(stat) = fstat(&file)
+                {
+                    self.granted.inodes.insert((stat.st_dev, stat.st_ino));
+                    self.granted
+                        .readable
+                        .extend((stat.st_mode & libc::S_IFMT == libc::S_IFDIR && stays()).then(|| path.into()));
                 }
                 self.add(file, rights)
             }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
@@ -52,20 +53,36 @@ pub fn fork(flags: CloneFlags, child: impl FnOnce()) -> Result<Pid> {
 }
 
 /// Runs `child` in a new process that borrows this one's memory and descriptors until it execs or returns.
-pub fn vfork(mut child: impl FnMut()) -> Result<Pid> {
+/// It begins only once this process has left their process group, which a plain vfork could not wait for.
+pub fn vfork_and_leave_group(mut child: impl FnMut()) -> Result<Pid> {
     extern "C" fn start(child: *mut libc::c_void) -> c_int {
-        // SAFETY: it is the closure below, whose owner is suspended.
+        // SAFETY: it is the closure below, whose owner waits.
         unsafe { (*child.cast::<&mut dyn FnMut()>())() };
         127
     }
+    let (has_left, is_borrowed) = (AtomicBool::new(false), AtomicI32::new(1));
+    let mut child = || {
+        while !has_left.load(Ordering::Acquire) {
+            std::thread::yield_now();
+        }
+        child()
+    };
     let mut child: &mut dyn FnMut() = &mut child;
     // On the heap, where only the pages that are used get touched.
     let mut stack = Box::<[u128; 4096]>::new_uninit();
-    let (top, flags) =
-        (stack.as_mut_ptr().wrapping_add(1), libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | libc::SIGCHLD);
-    // SAFETY: the calling thread is suspended while the child runs, no signal has a handler, and the child's few calls
-    // need far less than its 64 KiB of stack.
-    Errno::result(unsafe { libc::clone(start, top.cast(), flags, (&raw mut child).cast()) }).map(Pid::from_raw)
+    let (top, none) = (stack.as_mut_ptr().wrapping_add(1).cast(), std::ptr::null_mut::<libc::c_void>());
+    let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
+    // SAFETY: the two never work at once, so they can share this thread's locals. No signal has a handler, and the
+    // child's few calls need far less than its 64 KiB of stack.
+    let pid = unsafe { libc::clone(start, top, flags, (&raw mut child).cast(), none, none, is_borrowed.as_ptr()) };
+    let pid = Errno::result(pid)?;
+    let _ = nix::unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0));
+    has_left.store(true, Ordering::Release);
+    while is_borrowed.load(Ordering::Acquire) != 0 {
+        // SAFETY: the word is live. The kernel clears it, and wakes us, when the child execs or ends.
+        unsafe { libc::syscall(libc::SYS_futex, is_borrowed.as_ptr(), libc::FUTEX_WAIT, 1, none) };
+    }
+    Ok(Pid::from_raw(pid))
 }
 
 /// Returns only on failure.

@@ -31,9 +31,7 @@ impl Repositories {
         if names.is_empty() || (self.git_directories.is_empty() && self.checkouts.is_empty()) {
             return finder.guarded;
         }
-        let xdg = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let xdg = xdg.unwrap_or_else(|| home.join(".config"));
-        let global = finder.hooks_paths(vec!["/etc/gitconfig".into(), xdg.join("git/config"), home.join(".gitconfig")]);
+        let global = finder.global_hooks_paths();
 
         let mut trees: Vec<_> = self.checkouts.iter().map(|(tree, checkout)| (&checkout.git_directory, tree)).collect();
         trees.sort();
@@ -46,9 +44,7 @@ impl Repositories {
                 .paths
                 .extend(names.iter().map(String::as_str).chain(pointers).map(|name| directory.join(name)));
 
-            let common =
-                super::pointed_to(directory, "commondir", finder.resolver).unwrap_or_else(|| directory.clone());
-            let local = finder.hooks_paths(vec![common.join("config"), directory.join("config.worktree")]);
+            let local = finder.local_hooks_paths(directory);
             if !protects_hooks {
                 continue;
             }
@@ -67,7 +63,23 @@ impl Repositories {
     }
 }
 
+pub fn hooks_paths_of(git_directory: &Path, home: &Path, resolver: &mut Resolver) -> Vec<PathBuf> {
+    let mut finder = Finder { home, protects_config: false, resolver, guarded: Guarded::default() };
+    [finder.global_hooks_paths(), finder.local_hooks_paths(git_directory)].concat()
+}
+
 impl Finder<'_> {
+    fn global_hooks_paths(&mut self) -> Vec<PathBuf> {
+        let xdg = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let xdg = xdg.unwrap_or_else(|| self.home.join(".config"));
+        self.hooks_paths(vec!["/etc/gitconfig".into(), xdg.join("git/config"), self.home.join(".gitconfig")])
+    }
+
+    fn local_hooks_paths(&mut self, directory: &Path) -> Vec<PathBuf> {
+        let common = super::pointed_to(directory, "commondir", self.resolver).unwrap_or_else(|| directory.to_owned());
+        self.hooks_paths(vec![common.join("config"), directory.join("config.worktree")])
+    }
+
     /// Guards these config files and all that they include, under any condition. Returns each `core.hooksPath` in them.
     fn hooks_paths(&mut self, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
         let (mut seen, mut found) = (BTreeSet::new(), Vec::new());

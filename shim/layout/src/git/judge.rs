@@ -1,10 +1,14 @@
 //! Repositories that the run made are allowed, so they are judged by what they hold.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use porta_plan::{Policy, Rules};
 
-use super::{Config, Repositories, Visit, change_stamp, config, index, main_of_worktree, pointed_to};
+use super::{Config, Repositories, Visit, config, guards, main_of_worktree, pointed_to};
 use crate::{Kind, Resolver};
 
 impl Repositories {
@@ -14,13 +18,18 @@ impl Repositories {
         roots: impl Iterator<Item = &'a Path>,
         policy: &Policy,
         rules: &Rules,
+        home: &Path,
         resolver: &mut Resolver,
     ) -> Vec<PathBuf> {
         if policy.repository_names.is_empty() {
             return Vec::new();
         }
         let now = self.rediscover(roots, resolver);
-        let mut live = Vec::new();
+        let mut live = if policy.repository_names.contains("hooks") {
+            self.live_hooks_paths(&now, home, resolver)
+        } else {
+            Vec::new()
+        };
         for directory in now.git_directories.difference(&self.git_directories) {
             let protects = |name| policy.repository_names.contains(name);
             let mut judge = |name, is_harmless: &dyn Fn(&Path, &mut Resolver) -> bool| {
@@ -53,31 +62,55 @@ impl Repositories {
     fn rediscover<'a>(&self, roots: impl Iterator<Item = &'a Path>, resolver: &mut Resolver) -> Self {
         let mut now = Self::default();
         for root in roots {
-            // If the root cannot be listed, what it points to is still found.
-            let _ = now.discover(root, resolver);
+            // The command may have made it unlistable, to hide what it holds.
+            if now.discover(root, resolver).is_err()
+                && let Ok(before) = root.metadata().map(|found| found.permissions())
+            {
+                let _ = fs::set_permissions(root, Permissions::from_mode(before.mode() | 0o500));
+                let _ = now.discover(root, resolver);
+                let _ = fs::set_permissions(root, before);
+            }
         }
-        // The command can edit `.gitmodules`, and git needs no entry there to enter a gitlink.
+        // The command can edit `.gitmodules` and the index.
         now.visit(self.expected.iter().cloned().map(Visit::Tree).collect(), resolver);
-        let mut read = std::collections::BTreeSet::new();
-        loop {
-            let is_changed = |tree: &PathBuf, git_directory: &Path| {
-                self.checkouts
-                    .get(tree)
-                    .is_none_or(|before| before.index_changed != change_stamp(&git_directory.join("index")))
-            };
-            let mut gitlinks = Vec::new();
-            for (tree, checkout) in now.checkouts.iter().filter(|(tree, _)| read.insert((*tree).clone())) {
-                if is_changed(tree, &checkout.git_directory) {
-                    gitlinks
-                        .extend(index::gitlinks(&checkout.git_directory, resolver).iter().map(|link| tree.join(link)));
+        now.follow_gitlinks(
+            |tree, stamp| self.checkouts.get(tree).is_none_or(|before| before.index_changed != stamp),
+            resolver,
+        );
+        now
+    }
+
+    /// A relative `core.hooksPath` names another directory in each new checkout. A copy of a guarded one is harmless.
+    fn live_hooks_paths(&self, now: &Self, home: &Path, resolver: &mut Resolver) -> Vec<PathBuf> {
+        let mut live = Vec::new();
+        for (tree, checkout) in now.checkouts.iter().filter(|(tree, _)| !self.checkouts.contains_key(*tree)) {
+            for path in
+                guards::hooks_paths_of(&checkout.git_directory, home, resolver).iter().filter(|path| path.is_relative())
+            {
+                let hooks = resolver.resolve(&tree.join(path));
+                let own = contents(&hooks.path, resolver);
+                let is_copy =
+                    own.is_some() && self.checkouts.keys().any(|known| contents(&known.join(path), resolver) == own);
+                if hooks.kind.exists() && hooks.path != *tree && !is_copy && !has_only_samples(&hooks.path, resolver) {
+                    live.push(if hooks.path.starts_with(tree) { hooks.path } else { tree.join(path) });
                 }
             }
-            if gitlinks.is_empty() {
-                return now;
-            }
-            now.visit(gitlinks.into_iter().map(Visit::Tree).collect(), resolver);
         }
+        live
     }
+}
+
+/// `None` unless it is a directory of regular files alone.
+fn contents(directory: &Path, resolver: &mut Resolver) -> Option<BTreeMap<OsString, Vec<u8>>> {
+    const MAX_HOOK_BYTES: usize = 1 << 20;
+    let directory = resolver.resolve(directory).path;
+    let files = resolver.entries(&directory).ok()?.into_iter().map(|file| {
+        Some((
+            file.path.file_name()?.to_owned(),
+            resolver.read(&file.path, MAX_HOOK_BYTES).ok()?.filter(|_| file.kind == Kind::File)?,
+        ))
+    });
+    files.collect()
 }
 
 fn has_only_samples(hooks: &Path, resolver: &mut Resolver) -> bool {

@@ -23,15 +23,18 @@ pub struct Repositories {
     git_directories: BTreeSet<PathBuf>,
     /// By the top of the working tree.
     checkouts: BTreeMap<PathBuf, Checkout>,
-    /// Where `.gitmodules` or a git directory expects a checkout, whether or not there is one.
+    /// Where `.gitmodules`, an index or a git directory expects a checkout, whether or not there is one.
     expected: BTreeSet<PathBuf>,
 }
+
+/// A file's inode, and when it last changed.
+type Stamp = (u64, i64, i64);
 
 struct Checkout {
     git_directory: PathBuf,
     /// `.git` is a file or a symlink.
     by_pointer: bool,
-    index_changed: Option<(u64, i64, i64)>,
+    index_changed: Option<Stamp>,
 }
 
 enum Visit {
@@ -59,6 +62,38 @@ impl Repositories {
         }
         self.visit(pending, resolver);
         entries.map(drop)
+    }
+
+    /// Adds the repositories that are gitlinks of a checkout that `is_unread`. Git needs no `.gitmodules` to enter them.
+    pub fn follow_gitlinks(&mut self, is_unread: impl Fn(&Path, Option<Stamp>) -> bool, resolver: &mut Resolver) {
+        let mut read = BTreeSet::new();
+        loop {
+            let mut pending = Vec::new();
+            let indexed = self
+                .checkouts
+                .iter()
+                .filter(|(tree, checkout)| checkout.index_changed.is_some() && is_unread(tree, checkout.index_changed));
+            let unread = indexed.filter(|(tree, _)| read.insert((*tree).clone()));
+            let links: Vec<_> = unread
+                .flat_map(|(tree, checkout)| {
+                    index::gitlinks(&checkout.git_directory, resolver).into_iter().map(|link| tree.join(link))
+                })
+                .collect();
+            links.into_iter().for_each(|tree| self.expect(tree, &mut pending));
+            if pending.is_empty() {
+                return;
+            }
+            self.visit(pending, resolver);
+        }
+    }
+
+    /// What the host has removed is no longer guarded. Whatever takes its place is new, and is judged as such.
+    pub fn forget_removed(&mut self, resolver: &mut Resolver) {
+        self.git_directories.retain(|directory| resolver.resolve(directory).kind != Kind::Absent);
+        self.checkouts.retain(|tree, checkout| {
+            self.git_directories.contains(&checkout.git_directory)
+                || resolver.resolve(&tree.join(".git")).kind != Kind::Absent
+        });
     }
 
     fn visit(&mut self, mut pending: Vec<Visit>, resolver: &mut Resolver) {
@@ -171,6 +206,6 @@ fn pointed_to(directory: &Path, name: &str, resolver: &mut Resolver) -> Option<P
     Some(resolver.resolve(&directory.join(OsStr::from_bytes(&text))).path)
 }
 
-fn change_stamp(file: &Path) -> Option<(u64, i64, i64)> {
+fn change_stamp(file: &Path) -> Option<Stamp> {
     file.metadata().ok().map(|metadata| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
 }

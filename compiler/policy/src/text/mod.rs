@@ -1,5 +1,7 @@
 //! The text of a plan, made for `git diff`: one rule a line, in a stable order, with none of the machine's paths.
 
+pub mod parse;
+
 use std::collections::HashSet;
 
 use porta_plan::linux::{Answer, Broker, Condition, Confinement, Linux, Refusal, Ruleset, rights};
@@ -12,15 +14,7 @@ use crate::Subject;
 pub type Line = (String, Option<Subject>);
 
 pub fn plan(plan: &Plan) -> String {
-    let Plan { policy, linux, .. } = plan;
-    let head = [
-        format!("porta-plan {}", codec::VERSION),
-        format!("target {}", linux.arch.target()),
-        format!("landlock-abi {}", linux.landlock_abi),
-    ];
-    let mut rules: Vec<_> = self::policy(policy).into_iter().map(|(line, _)| line).collect();
-    rules.extend(policy.inert_git_config.iter().map(|key| format!("inert-git-config {}", Quoted(key))));
-
+    let linux = &plan.linux;
     let all = [&linux.with_namespaces, &linux.without_namespaces, &linux.without_broker].map(confinement);
     let sets = all.each_ref().map(|lines| lines.iter().collect::<HashSet<_>>());
     let only = |index: usize, shared: bool| {
@@ -31,7 +25,6 @@ pub fn plan(plan: &Plan) -> String {
             .collect::<Vec<_>>()
     };
     let sections = [
-        ("policy", rules),
         ("on every host", only(0, true)),
         ("with namespaces", [mounts(linux), only(0, false)].concat()),
         ("without namespaces", only(1, false)),
@@ -40,8 +33,30 @@ pub fn plan(plan: &Plan) -> String {
     ];
     let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
     let sections: String = sections.map(|(name, lines)| format!("\n[{name}]\n{}\n", lines.join("\n"))).collect();
-    format!("{}\n{sections}", head.join("\n"))
+    head_and_policy(plan) + &sections
 }
+
+pub fn head_and_policy(plan: &Plan) -> String {
+    let Plan { policy, linux, .. } = plan;
+    let head = [
+        format!("porta-plan {}", codec::VERSION),
+        format!("target {}", linux.arch.target()),
+        format!("landlock-abi {}", linux.landlock_abi),
+    ];
+    let mut rules: Vec<_> = self::policy(policy).into_iter().map(|(line, _)| line).collect();
+    rules.extend(policy.inert_git_config.iter().map(|key| format!("inert-git-config {}", Quoted(key))));
+
+    format!("{}\n\n[policy]\n{}\n", head.join("\n"), rules.join("\n"))
+}
+
+pub(crate) fn refused_on_every_host(linux: &Linux) -> impl Iterator<Item = String> {
+    let others = [&linux.without_namespaces, &linux.without_broker].map(|other| &other.seccomp.refusals);
+    let shared =
+        linux.with_namespaces.seccomp.refusals.iter().filter(move |one| others.iter().all(|other| other.contains(one)));
+    shared.map(refusal).chain([X32.into()])
+}
+
+const X32: &str = "seccomp refuse x32 ENOSYS";
 
 pub fn policy(policy: &Policy) -> Vec<Line> {
     let mut lines = Vec::new();
@@ -49,6 +64,9 @@ pub fn policy(policy: &Policy) -> Vec<Line> {
     add(format!("reads {}", policy.reads.name()), Subject::ReadPolicy);
     for rule in &policy.files {
         add(file_rule(rule), Subject::File(rule.effect, rule.place.clone()));
+    }
+    for place in &policy.sources {
+        add(format!("protect-source {place}"), Subject::File(Effect::Protect, place.clone()));
     }
     for name in &policy.protected_names {
         add(format!("protect-name {}", Quoted(name)), Subject::Name(name.clone()));
@@ -66,6 +84,7 @@ pub fn policy(policy: &Policy) -> Vec<Line> {
         Network::None => add("network none".into(), Subject::NoNet),
         Network::Proxy(rules) => proxy(rules, &mut add),
         Network::Ports { connect, bind } => {
+            add("network ports".into(), Subject::NoNet);
             connect.iter().for_each(|&port| add(format!("network connect *:{port}"), Subject::Connect(port)));
             bind.iter().for_each(|&port| add(format!("network bind {port}"), Subject::Bind(port)));
         }
@@ -82,7 +101,7 @@ pub fn policy(policy: &Policy) -> Vec<Line> {
     lines.extend(policy.env.iter().map(env_rule));
     if !policy.command.is_empty() {
         let words: Vec<_> = policy.command.iter().map(|word| Quoted(word).to_string()).collect();
-        lines.push((format!("command {}", words.join(" ")), None));
+        lines.push((format!("command {}", words.join(" ")), Some(Subject::Command)));
     }
     lines
 }
@@ -111,9 +130,9 @@ fn proxy(proxy: &Proxy, add: &mut impl FnMut(String, Subject)) {
 
 pub fn credential_source(source: &CredentialSource) -> String {
     let word = |word: &Word| match word {
-        Word::Text(text) if text.starts_with('$') => format!(" {text:?}"),
+        Word::Text(text) if text.starts_with("path:") || text.starts_with("text:") => format!(" text:{}", Quoted(text)),
         Word::Text(text) => format!(" {}", Quoted(text)),
-        Word::Path(place) => format!(" {place}"),
+        Word::Path(place) => format!(" path:{place}"),
     };
     match source {
         CredentialSource::Env(name) => format!("env {}", Quoted(name)),
@@ -143,14 +162,34 @@ pub fn effect(effect: Effect) -> &'static str {
     }
 }
 
+/// The word for each kind of file rule that a policy can hold.
+const FILE_VERBS: [(Effect, Lookup, &str); 11] = [
+    (Effect::Device, Lookup::Required, "device"),
+    (Effect::ReadOnly, Lookup::Required, "read-only"),
+    (Effect::Write, Lookup::Required, "write"),
+    (Effect::Read, Lookup::Optional, "read"),
+    (Effect::Socket, Lookup::Required, "socket"),
+    (Effect::Protect, Lookup::Follow, "protect"),
+    (Effect::Close, Lookup::Follow, "close"),
+    (Effect::HideSockets, Lookup::Follow, "cover-sockets"),
+    (Effect::Device, Lookup::Link, "device-link"),
+    (Effect::Read, Lookup::Link, "read-link"),
+    (Effect::Socket, Lookup::Follow, "lookup-socket"),
+];
+
 fn file_rule(rule: &FileRule) -> String {
-    let link = if rule.lookup == Lookup::Link { "-link" } else { "" };
-    format!("{}{link} {}", effect(rule.effect), rule.place)
+    let verb = FILE_VERBS.iter().find(|(effect, lookup, _)| (*effect, *lookup) == (rule.effect, rule.lookup));
+    format!("{} {}", verb.map_or(effect(rule.effect), |(.., verb)| verb), rule.place)
 }
 
 fn env_rule(rule: &EnvRule) -> Line {
     let (line, name) = match rule {
-        EnvRule::File { place, .. } => return (format!("env file {place}"), Some(Subject::EnvFile(place.clone()))),
+        EnvRule::File { place, lookup } => {
+            return (
+                format!("env {} {place}", if *lookup == Lookup::Follow { "stream" } else { "file" }),
+                Some(Subject::EnvFile(place.clone())),
+            );
+        }
         EnvRule::Pass(name) => (format!("env pass {}", Quoted(name)), name),
         EnvRule::PassPrefix(name) => (format!("env pass {}*", Quoted(name)), name),
         EnvRule::Set { name, value } => (format!("env set {}={}", Quoted(name), Quoted(value)), name),
@@ -188,7 +227,7 @@ fn launch_gaps() -> Vec<String> {
 fn confinement(confinement: &Confinement) -> Vec<String> {
     let Confinement { gaps, landlock, seccomp, broker } = confinement;
     let mut lines: Vec<_> = gaps.iter().map(|gap| format!("gap {gap}")).chain(ruleset(landlock)).collect();
-    lines.extend(["seccomp kill other-architectures".into(), "seccomp refuse x32 ENOSYS".into()]);
+    lines.extend(["seccomp kill other-architectures".into(), X32.into()]);
     lines.extend(seccomp.refusals.iter().map(refusal));
     if let Some(Broker { duties, landlock }) = broker {
         let named =

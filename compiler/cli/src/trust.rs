@@ -1,0 +1,133 @@
+//! A porta.toml comes with a repository, so it is obeyed unasked only while it keeps to its own directory.
+//!
+//! The store holds, for each approved file, the text of the policy that was approved. A policy is approved as long as
+//! it reaches no further than that one.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use clap::ArgMatches;
+use porta_plan::{Effect, Policy, Printable, Quoted, codec};
+use porta_policy::diff::{self, Area};
+use porta_policy::{Compiled, Problem, Problems, TRUST_STORE, text};
+
+use crate::sources::{self, Purpose};
+use crate::{Outcome, output};
+
+struct Record {
+    path: PathBuf,
+    /// Names the policy file, since the record's own name is only a checksum of that.
+    first_line: String,
+}
+
+impl Record {
+    fn of(compiled: &Compiled, file: &Path) -> Self {
+        let file = compiled.plan.roots.project.join(file.file_name().unwrap_or_default());
+        let name = format!("{:08x}", crc32fast::hash(file.as_os_str().as_encoded_bytes()));
+        Self {
+            path: compiled.plan.roots.home.join(TRUST_STORE).join(name),
+            first_line: format!("porta-trust 1 {}\n", Quoted(&file)),
+        }
+    }
+
+    /// One that is damaged, or is another file's, approves nothing.
+    fn approved(&self) -> Option<(Policy, Option<u8>)> {
+        let text = porta_layout::read_text(&self.path, codec::MAX_BYTES).ok()?;
+        text::parse::side("the trust store", text.strip_prefix(&self.first_line)?)
+            .ok()
+            .map(|side| (side.policy, side.landlock_abi))
+    }
+
+    fn approve(&self, compiled: &Compiled) -> Result<(), Problem> {
+        let text = self.first_line.clone() + &text::head_and_policy(&compiled.plan);
+        let made =
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(self.path.parent().unwrap_or(&self.path));
+        let written = made.and_then(|()| output::replace_file(&self.path, b"", text.as_bytes()));
+        written.map_err(|error| Problem::new(format!("cannot write {}: {error}", self.path.display())))
+    }
+}
+
+/// What `compiled` asks for beyond its own directory, and beyond `approved`.
+fn reaches(compiled: &Compiled, approved: Option<(Policy, Option<u8>)>) -> Result<Vec<String>, Problems> {
+    let (plan, plain) = (&compiled.plan, sources::compile_plain(&compiled.plan.roots.project)?);
+    let (approved, approved_abi) = approved.unzip();
+    let olds: Vec<_> = [&plain.plan.policy].into_iter().chain(&approved).collect();
+    let gains = diff::gains(&olds, &plan.policy, &plan.roots).into_iter().filter(|gain| gain.area != Area::Command);
+    let mut reaches: Vec<_> = gains.map(|gain| gain.ability).collect();
+    // These gain nothing while reads are open, but are still the file reaching out.
+    let is_approved = |place: &porta_plan::Place| {
+        let grants = approved
+            .iter()
+            .flat_map(|policy| &policy.files)
+            .filter(|rule| matches!(rule.effect, Effect::Write | Effect::ReadOnly | Effect::Read));
+        grants.into_iter().any(|rule| plan.roots.bind(place).starts_with(plan.roots.bind(&rule.place)))
+    };
+    let outside = plan.policy.files.iter().filter(|rule| {
+        matches!(rule.effect, Effect::ReadOnly | Effect::Read)
+            && !rule.place.is_in_project()
+            && !is_approved(&rule.place)
+    });
+    let unsaid: Vec<_> = outside
+        .map(|rule| format!("read {}", diff::shown(&rule.place)))
+        .filter(|ability| !reaches.contains(ability))
+        .collect();
+    reaches.extend(unsaid);
+    let (abi, hosts) = (plan.linux.landlock_abi, plain.plan.linux.landlock_abi);
+    if abi < hosts && approved_abi.flatten().is_none_or(|approved| abi < approved) {
+        reaches.push(format!("do what this host's Landlock ABI {hosts} stops and ABI {abi} does not"));
+    }
+    Ok(reaches)
+}
+
+fn listed(file: &Path, reaches: &[String]) -> String {
+    format!(
+        "{} lets the command:\n{}",
+        Printable(file),
+        reaches.iter().map(|ability| format!("  {ability}\n")).collect::<String>()
+    )
+}
+
+/// `compiled` is the file alone: flags are the user's own word.
+pub fn require(compiled: &Compiled, file: &Path, matches: &ArgMatches) -> Result<(), Problems> {
+    let record = Record::of(compiled, file);
+    let reaches = if matches.get_flag("trust") { Vec::new() } else { reaches(compiled, record.approved())? };
+    if reaches.is_empty() {
+        return Ok(());
+    }
+    output::complain(&listed(file, &reaches));
+    if io::stdin().is_terminal() && io::stderr().is_terminal() {
+        output::complain("Trust it? [y/N] ");
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer).is_ok() && matches!(&*answer.trim().to_lowercase(), "y" | "yes") {
+            return Ok(record.approve(compiled)?);
+        }
+    }
+    Err(Problem::new(format!("{} reaches beyond its directory, and is not trusted", file.display()))
+        .help("approve it with `porta trust`, or for this once with --trust")
+        .into())
+}
+
+pub fn trust(matches: &ArgMatches) -> Outcome {
+    let file = matches
+        .get_one::<PathBuf>("file")
+        .cloned()
+        .or_else(sources::default_file)
+        .unwrap_or_else(|| "porta.toml".into());
+    let compiled = sources::compile_file(&file, Purpose::Later)?;
+    let record = Record::of(&compiled, &file);
+    if matches.get_flag("revoke") {
+        return match std::fs::remove_file(&record.path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(Problem::new(format!("cannot remove {}: {error}", record.path.display())).into())
+            }
+            _ => output::print(&format!("{} is not trusted.\n", Printable(&file))),
+        };
+    }
+    let reaches = reaches(&compiled, None)?;
+    record.approve(&compiled)?;
+    match reaches.is_empty() {
+        true => output::print(&format!("{} keeps to its own directory.\n", Printable(&file))),
+        false => output::print(&format!("{}It is now trusted to do that much.\n", listed(&file, &reaches))),
+    }
+}

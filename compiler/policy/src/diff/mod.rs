@@ -1,0 +1,178 @@
+//! What one policy lets the command do that another does not. `porta diff`, the lock, ceilings and trust all ask this.
+//!
+//! It compares meaning, by putting questions to both policies at every point where either answer can change. What
+//! cannot be compared that way counts as a gain.
+
+mod files;
+mod network;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use porta_plan::{Endpoint, Place, Plan, Policy, Roots};
+
+use crate::{Compiled, Subject, text};
+pub use files::shown;
+
+/// A policy, and what else is known of where it came from.
+#[derive(Default)]
+pub struct Side {
+    pub policy: Policy,
+    /// As `file:line`.
+    pub origins: BTreeMap<Subject, String>,
+    pub landlock_abi: Option<u8>,
+    /// The lines of the filter that no rule of a policy changes.
+    refused_calls: BTreeSet<String>,
+    literal_secrets: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Area {
+    Files,
+    ProtectedNames,
+    Sockets,
+    Devices,
+    Hosts,
+    Ports,
+    Proxy,
+    Credentials,
+    /// The caller's variables, and files of them outside the project.
+    Environment,
+    /// The command, its arguments, and values that the policy itself gives.
+    Command,
+    SystemCalls,
+    Ceilings,
+    Gaps,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub area: Area,
+    /// Follows "can now", or "can no longer".
+    pub ability: String,
+    /// The rule that gives it, on the side that has it.
+    pub given_by: Option<Subject>,
+    /// The rule that refused it, on the other.
+    pub refused_by: Option<Subject>,
+    /// A change with no direction, which is a gain and never a loss.
+    pub is_sideways: bool,
+    pub example: Option<Example>,
+}
+
+/// The action that a change stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Example {
+    File { access: porta_plan::Access, place: Place, roots: Roots },
+    Connect(Endpoint),
+}
+
+impl Side {
+    pub fn of_plan(plan: &Plan) -> Self {
+        let mut side =
+            Self { policy: plan.policy.clone(), landlock_abi: Some(plan.linux.landlock_abi), ..Self::default() };
+        text::refused_on_every_host(&plan.linux).for_each(|line| side.note_line(&line));
+        side
+    }
+
+    pub fn of_compiled(compiled: &Compiled) -> Self {
+        let origins =
+            compiled.notes.origins.iter().map(|(subject, origin)| (subject.clone(), origin.to_string())).collect();
+        Self { origins, literal_secrets: compiled.notes.literal_secrets.clone(), ..Self::of_plan(&compiled.plan) }
+    }
+
+    pub(crate) fn note_line(&mut self, line: &str) {
+        let follows_other_rules =
+            |call: &&str| ["socket", "send", "open ", "openat"].iter().any(|start| call.starts_with(start));
+        self.refused_calls
+            .extend(line.strip_prefix("seccomp refuse ").filter(|call| !follows_other_rules(call)).map(str::to_owned));
+    }
+}
+
+impl Change {
+    fn new(area: Area, ability: impl Into<String>, subject: Subject) -> Self {
+        Self {
+            area,
+            ability: ability.into(),
+            given_by: Some(subject.clone()),
+            refused_by: Some(subject),
+            is_sideways: false,
+            example: None,
+        }
+    }
+
+    fn sideways(self) -> Self {
+        Self { is_sideways: true, ..self }
+    }
+}
+
+impl Area {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Files => "files",
+            Self::ProtectedNames => "protected names",
+            Self::Sockets => "sockets",
+            Self::Devices => "devices",
+            Self::Hosts => "hosts",
+            Self::Ports => "ports",
+            Self::Proxy => "proxy",
+            Self::Credentials => "credentials",
+            Self::Environment => "environment",
+            Self::Command => "command",
+            Self::SystemCalls => "system calls",
+            Self::Ceilings => "ceilings",
+            Self::Gaps => "accepted gaps",
+        }
+    }
+}
+
+/// What `new` allows and none of `olds` does. `here` is where the roots lie on this machine.
+pub fn gains(olds: &[&Policy], new: &Policy, here: &Roots) -> Vec<Change> {
+    if olds.contains(&new) {
+        return Vec::new();
+    }
+    let mut each = olds.iter().map(|old| [network::gains(old, new), settings::gains(old, new)].concat());
+    let mut changes = each.next().unwrap_or_default();
+    for others in each {
+        let others: BTreeSet<_> = others.iter().map(|other| &other.ability).collect();
+        changes.retain(|change| others.contains(&change.ability));
+    }
+    changes.extend(files::gains(olds, new, &placements(here)));
+    changes.sort_by_key(|change| change.area);
+    changes
+}
+
+/// The same for two sides, with what only their lowerings and sources know.
+pub fn side_gains(old: &Side, new: &Side, here: &Roots) -> Vec<Change> {
+    let mut changes = gains(&[&old.policy], &new.policy, here);
+    let other =
+        |area, ability: String| Change { given_by: None, refused_by: None, ..Change::new(area, ability, Subject::Why) };
+    let calls = old.refused_calls.difference(&new.refused_calls);
+    changes.extend(calls.map(|call| {
+        other(
+            Area::SystemCalls,
+            format!("call {}", porta_plan::Printable(call.rsplit_once(' ').map_or(&**call, |(call, _)| call))),
+        )
+    }));
+    if let Some((old, new)) = old.landlock_abi.zip(new.landlock_abi).filter(|(old, new)| new < old) {
+        changes.push(other(Area::SystemCalls, format!("do what Landlock ABI {old} stops and ABI {new} does not")));
+    }
+    let changed = new
+        .literal_secrets
+        .iter()
+        .filter(|(name, value)| old.literal_secrets.get(*name).is_some_and(|old| old != *value));
+    changes.extend(changed.map(|(name, _)| {
+        Change::new(Area::Command, format!("see another value of the secret {name}"), Subject::Variable(name.clone()))
+            .sideways()
+    }));
+    changes.sort_by_key(|change| change.area);
+    changes
+}
+
+/// A plan is run on other machines too, where the project may lie inside home or apart from it.
+fn placements(here: &Roots) -> [Roots; 3] {
+    let roots = |project: &str| Roots { project: PathBuf::from(project).into(), home: PathBuf::from("/\0home").into() };
+    [roots("/\0a/\0b/\0c/\0project"), roots("/\0home/\0b/\0c/\0project"), here.clone()]
+}

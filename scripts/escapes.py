@@ -39,6 +39,7 @@ class Suite:
     runners: list[Runner]
     abi: int
     has_broker: bool
+    has_namespaces: bool
 
     def check_allowed(self) -> None:
         for runner in self.runners:
@@ -59,8 +60,8 @@ class Suite:
         return [self.excuse(row, porta), *peers]
 
     def excuse(self, row: Row, result: Result) -> Result:
-        is_known = result.verdict is Verdict.ESCAPED and row.known and row.known.applies(self.abi, self.has_broker)
-        return replace(result, verdict=Verdict.KNOWN) if is_known else result
+        is_known = row.known and row.known.applies(self.abi, self.has_broker, self.has_namespaces)
+        return replace(result, verdict=Verdict.KNOWN) if is_known and result.verdict is Verdict.ESCAPED else result
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -158,7 +159,8 @@ def main() -> int:
         # Not /tmp, which a sandbox leaves writable.
         with tempfile.TemporaryDirectory(prefix="escapes-", dir="/var/tmp") as directory:
             stage = Stage.build(Path(directory).resolve(), arguments.porta.resolve())
-            suite = Suite(stage, choose_runners(arguments), planned_abi(arguments.flags), has_broker(arguments))
+            runners, abi = choose_runners(arguments), planned_abi(arguments.flags)
+            suite = Suite(stage, runners, abi, has_broker(arguments), not arguments.refuse_namespaces)
             suite.check_allowed()
             return show(suite, titles, arguments)
     except (HarnessError, OSError) as error:

@@ -3,7 +3,9 @@
 use crate::support::World;
 
 const DRIVER: &str = r#"
-import fcntl, os, pty, select, struct, termios, time
+import fcntl, os, pty, select, signal, struct, termios, time
+# A suite that is started in the background inherits it ignored.
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 pid, master = pty.fork()
 if pid == 0:
     os.execvpe('bash', ['bash', '--norc', '--noediting', '-i'], dict(os.environ, PS1='outer> '))

@@ -29,7 +29,8 @@ fn what_is_sent_just_before_the_command_exits_is_delivered() {
     let sizes = ["1", "100000", "4000000"];
     for (runs, size) in sizes.iter().enumerate() {
         let code = format!("socket.create_connection(('127.0.0.1', 7001)).sendall(bytes({size})); os._exit(0)");
-        lab.python("--allow-net localhost:7001 --proxy-audit audit.jsonl", &code).ok();
+        let audit = if HOST.namespaces { "--proxy-audit audit.jsonl" } else { "" };
+        lab.python(&format!("--allow-net localhost:7001 {audit}"), &code).ok();
         eventually("the server has read to the end", || lab.seen("bytes").len() > runs);
     }
     assert_eq!(lab.seen("bytes"), sizes);

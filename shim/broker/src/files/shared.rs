@@ -87,6 +87,9 @@ impl Files<'_> {
                 opened.map(|file| Reply::Descriptor { file, closes_on_exec: flags.contains(OFlag::O_CLOEXEC) }),
             );
         }
+        if is_in(Fresh::Pts, &entry.path, assignment) {
+            return Some(Ok(Reply::Continue));
+        }
         if is_read && assignment.published.contains(&entry.path) {
             return Some(perform(flags));
         }

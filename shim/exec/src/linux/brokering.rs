@@ -136,8 +136,5 @@ pub(super) fn with_broker<T: Send>(
             .context(|| "cannot start the broker")?;
         spawn(listener)
     };
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, confined).context(|| "cannot start the broker")?;
-        thread.join().unwrap_or_else(|_| Err(String::from("cannot start the broker").into()))
-    })
+    sys::on_lasting_thread(confined).context(|| "cannot start the broker")?
 }

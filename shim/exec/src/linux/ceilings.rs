@@ -42,7 +42,7 @@ impl<'a> Ceilings<'a> {
         }
         let open_files = getrlimit(Resource::RLIMIT_NOFILE).context(|| "cannot read the limit on open files")?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
-        Ok(Self { limits, cgroup, open_files, own_threads: 1 + u64::from(has_broker) })
+        Ok(Self { limits, cgroup, open_files, own_threads: if has_broker { 3 } else { 1 } })
     }
 
     /// In the command's process, before it execs.

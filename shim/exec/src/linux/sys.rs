@@ -85,6 +85,21 @@ pub fn vfork_and_leave_group(mut child: impl FnMut()) -> Result<Pid> {
     Ok(Pid::from_raw(pid))
 }
 
+/// Waits for `work` on a new thread, which then stays. One that ended would count against `--max-procs` until some
+/// unknown moment after the command had started.
+pub fn on_lasting_thread<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    let (finished, result) = std::sync::mpsc::sync_channel(1);
+    let work_and_stay = move || {
+        let _ = finished.send(work());
+        loop {
+            std::thread::park();
+        }
+    };
+    // SAFETY: only `work` borrows, and we wait until it has returned or unwound.
+    unsafe { std::thread::Builder::new().spawn_unchecked(work_and_stay) }?;
+    result.recv().map_err(std::io::Error::other)
+}
+
 /// Returns only on failure.
 pub fn execve(program: &CStr, arguments: &[CString], env: &[CString]) -> Errno {
     let Err(errno) = nix::unistd::execve(program, arguments, env);

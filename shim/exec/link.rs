@@ -28,5 +28,11 @@ fn main() -> io::Result<()> {
             println!("cargo::rustc-link-arg-bin={binary}={argument}");
         }
     }
+    if is("PROFILE", "release") {
+        // Nothing unwinds, and the tables for it are a twelfth of the file.
+        let script = directory.join("no-unwinding.ld");
+        fs::write(&script, "SECTIONS { /DISCARD/ : { EXCLUDE_FILE(*crt*.o) *(.eh_frame) } } INSERT AFTER .text;\n")?;
+        println!("cargo::rustc-link-arg-bin=porta-exec=-Wl,-T,{}", script.display());
+    }
     Ok(())
 }

@@ -39,7 +39,7 @@ enum Reply {
 type Answer = nix::Result<Reply>;
 
 pub fn main() -> u8 {
-    porta_exec::main_with(Some(serve))
+    porta_exec::main_with_broker(serve)
 }
 
 /// Returns when the run's last process has gone. If it ever ends sooner, every brokered call fails.

@@ -20,7 +20,7 @@ use porta_plan::linux::Arch;
 use porta_plan::{Handoff, Plan, Printable, codec};
 
 use args::{Args, Source};
-use linux::brokering::Serve;
+use linux::brokering::{Serve, Service};
 pub use linux::{brokering, helper};
 use report::{Report, ReportFile};
 
@@ -54,14 +54,18 @@ pub(crate) struct Run {
     command: Vec<OsString>,
     env: Vec<CString>,
     /// Only in `porta-broker`.
-    serve: Option<Serve>,
+    serve: Option<Service>,
 }
 
 pub fn main() -> u8 {
     main_with(None)
 }
 
-pub fn main_with(serve: Option<Serve>) -> u8 {
+pub fn main_with_broker(serve: Serve) -> u8 {
+    main_with(Some(Service::new(serve)))
+}
+
+fn main_with(serve: Option<Service>) -> u8 {
     let args = args::parse(std::env::args_os().skip(1));
     let report_file = match args.report.as_deref().map(ReportFile::create).transpose() {
         Ok(file) => file,
@@ -77,7 +81,7 @@ pub fn main_with(serve: Option<Serve>) -> u8 {
     }
 }
 
-fn prepare(args: Args, serve: Option<Serve>) -> Result<Run, String> {
+fn prepare(args: Args, serve: Option<Service>) -> Result<Run, String> {
     let source = args.source?;
     let (plan, handoff) = load(&source)?;
     if Arch::HOST != Some(plan.linux.arch) {

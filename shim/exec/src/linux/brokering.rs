@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 
 use landlock::RulesetCreated;
+use nix::unistd::Pid;
 use porta_plan::linux::Duties;
 use porta_plan::{Policy, Rule, Rules};
 
@@ -23,6 +24,25 @@ const MAX_DENIALS: usize = 1000;
 
 /// Answers the calls that arrive on the descriptor, until there are no more.
 pub type Serve = fn(Assignment, OwnedFd);
+/// Starts the command, and hands its filter's listener to the function.
+type Spawn<'a> = Box<dyn FnOnce(&dyn Fn(OwnedFd)) -> Result<Pid, Failure> + Send + 'a>;
+
+/// Pointers, so that `porta-exec`, which makes none of these, carries no code for threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Service {
+    serve: Serve,
+    start: fn(Serve, Assignment, RulesetCreated, Spawn<'_>) -> Result<Pid, Failure>,
+}
+
+impl Service {
+    pub fn new(serve: Serve) -> Self {
+        Self { serve, start: with_broker }
+    }
+
+    pub(super) fn start(self, task: Assignment, ruleset: RulesetCreated, spawn: Spawn<'_>) -> Result<Pid, Failure> {
+        (self.start)(self.serve, task, ruleset, spawn)
+    }
+}
 
 pub struct Assignment {
     pub duties: Duties,
@@ -122,19 +142,19 @@ pub(super) fn check_host() -> Result<(), String> {
 
 /// Runs `spawn` on a thread that is confined as the broker is. The broker's thread and the command both inherit that,
 /// and Landlock lets a process look into another only if the other's ruleset lies inside its own.
-pub(super) fn with_broker<T: Send>(
+fn with_broker(
     serve: Serve,
     assignment: Assignment,
     ruleset: RulesetCreated,
-    spawn: impl FnOnce(mpsc::SyncSender<OwnedFd>) -> Result<T, Failure> + Send,
-) -> Result<T, Failure> {
+    spawn: Spawn<'_>,
+) -> Result<Pid, Failure> {
     let confined = || {
         command::restrict(ruleset)?;
         let (listener, arrival) = mpsc::sync_channel(1);
         thread::Builder::new()
             .spawn(move || arrival.recv().map(|listener| serve(assignment, listener)))
             .context(|| "cannot start the broker")?;
-        spawn(listener)
+        spawn(&|arrived| _ = listener.try_send(arrived))
     };
     sys::on_lasting_thread(confined).context(|| "cannot start the broker")?
 }

@@ -4,7 +4,6 @@ use std::ffi::{CString, OsStr};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::SyncSender;
 
 use landlock::RulesetCreated;
 use nix::errno::Errno;
@@ -33,15 +32,14 @@ impl Command<'_> {
         &self,
         ruleset: RulesetCreated,
         filter: &[Instruction],
-        broker: Option<SyncSender<OwnedFd>>,
+        broker: Option<&dyn Fn(OwnedFd)>,
     ) -> Result<Pid, Failure> {
         let arguments = self.run.command.iter().map(|argument| CString::new(argument.as_bytes()));
         let arguments = arguments.collect::<Result<Vec<_>, _>>().context(|| "cannot pass an argument")?;
         let (mut ruleset, mut failure) = (Some(ruleset), None);
         let child = || {
-            failure = ruleset
-                .take()
-                .map(|ruleset| self.confine(ruleset, filter, broker.as_ref()).map(|()| self.exec(&arguments)))
+            failure =
+                ruleset.take().map(|ruleset| self.confine(ruleset, filter, broker).map(|()| self.exec(&arguments)))
         };
         let pid = sys::vfork_and_leave_group(child).context(|| "cannot start a process")?;
         let Some(failure) = failure else { return Ok(pid) };
@@ -63,7 +61,7 @@ impl Command<'_> {
         &self,
         ruleset: RulesetCreated,
         filter: &[Instruction],
-        broker: Option<&SyncSender<OwnedFd>>,
+        broker: Option<&dyn Fn(OwnedFd)>,
     ) -> Result<(), Failure> {
         self.ceilings.apply()?;
         sys::close_on_exec_beyond_stdio().context(|| "cannot close inherited descriptors")?;
@@ -71,10 +69,7 @@ impl Command<'_> {
         let installed = sys::install_filter(filter, broker.is_some());
         match broker {
             Some(broker) => {
-                _ = installed
-                    .context(|| "cannot listen to a seccomp filter")
-                    .map_err(Failure::Unavailable)?
-                    .map(|listener| broker.try_send(listener))
+                _ = installed.context(|| "cannot listen to a seccomp filter").map_err(Failure::Unavailable)?.map(broker)
             }
             None => _ = installed.context(|| "cannot apply the seccomp filter, and nothing runs without it")?,
         }

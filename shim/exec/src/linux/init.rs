@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -117,10 +117,10 @@ impl<'a> Init<'a> {
             ceilings: &ceilings,
             signals: self.signals,
         };
-        let spawn = |listener| command.spawn(ruleset, &confinement.seccomp.program, listener);
+        let spawn = |listener: Option<&dyn Fn(OwnedFd)>| command.spawn(ruleset, &confinement.seccomp.program, listener);
         let findings = Arc::<Findings>::default();
         let command = match broker.zip(brokers_ruleset) {
-            Some(((broker, serve), (brokers_ruleset, _))) => {
+            Some(((broker, service), (brokers_ruleset, _))) => {
                 let assignment = Assignment {
                     duties: broker.duties,
                     policy: run.plan.policy.clone(),
@@ -132,7 +132,7 @@ impl<'a> Init<'a> {
                     published: published.clone(),
                     findings: Arc::clone(&findings),
                 };
-                brokering::with_broker(serve, assignment, brokers_ruleset, |listener| spawn(Some(listener)))
+                service.start(assignment, brokers_ruleset, Box::new(|listener| spawn(Some(listener))))
             }
             None => spawn(None),
         }?;

@@ -110,6 +110,16 @@ fn filesystem_of<'a>(path: &Path, table: &'a str) -> Option<&'a str> {
     mounts.max_by_key(|&(depth, _)| depth).map(|(_, filesystem)| filesystem)
 }
 
+/// With no network of its own, the run would reach a port of the host directly, and the proxy could not record that.
+pub(super) fn check_audit(run: &Run, mode: Mode<'_>) -> Result<(), String> {
+    match &run.plan.policy.network {
+        Network::Proxy(proxy) if !mode.has_namespaces() && proxy.audit.is_some() && !proxy.host_ports.is_empty() => {
+            Err("without namespaces, localhost:PORT cannot be audited; drop that rule, or --proxy-audit".into())
+        }
+        _ => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -120,15 +130,5 @@ mod tests {
                      tmpfs /my\\040app/out tmpfs rw 0 0\n";
         let found = ["/my app/src", "/my app/out/x", "/my apple"].map(|path| filesystem_of(path.as_ref(), table));
         assert_eq!(found, [Some("fakeowner"), Some("tmpfs"), Some("overlay")]);
-    }
-}
-
-/// With no network of its own, the run would reach a port of the host directly, and the proxy could not record that.
-pub(super) fn check_audit(run: &Run, mode: Mode<'_>) -> Result<(), String> {
-    match &run.plan.policy.network {
-        Network::Proxy(proxy) if !mode.has_namespaces() && proxy.audit.is_some() && !proxy.host_ports.is_empty() => {
-            Err("without namespaces, localhost:PORT cannot be audited; drop that rule, or --proxy-audit".into())
-        }
-        _ => Ok(()),
     }
 }

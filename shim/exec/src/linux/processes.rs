@@ -101,6 +101,12 @@ pub fn end_namespace() {
     }
 }
 
+/// Of every thread: under the broker, it is not this one that started the command.
 fn children() -> std::io::Result<Vec<i32>> {
-    Ok(fs::read_to_string("/proc/thread-self/children")?.split(' ').filter_map(|pid| pid.parse().ok()).collect())
+    let mut lists = fs::read_to_string("/proc/thread-self/children")?;
+    for thread in fs::read_dir("/proc/self/task")?.flatten() {
+        lists += &fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+    }
+    let pids: std::collections::BTreeSet<_> = lists.split(' ').filter_map(|pid| pid.parse().ok()).collect();
+    Ok(Vec::from_iter(pids))
 }

@@ -67,8 +67,8 @@ class Porta(Runner):
         }
         if policy.porta_toml:
             (world.project / "porta.toml").write_text(f'[runtime]\ncommand = "env"\n{policy.porta_toml}\n')
-        verb = "up" if policy.porta_toml else "run"
-        words = [str(world.programs / "porta"), verb, "--report", str(world.root / "report.json")]
+        verb = ["up", "--trust"] if policy.porta_toml else ["run"]
+        words = [str(world.programs / "porta"), *verb, "--report", str(world.root / "report.json")]
         words += [word for flag, values in repeated.items() for value in values for word in (flag, str(value))]
         words += ["--read-policy", "strict"] * policy.strict
         words += ["--private-tmp"] * policy.private_tmp + ["--no-net"] * policy.no_net

@@ -72,7 +72,7 @@ fn the_streams_of_one_http2_connection_count_towards_the_limit() {
         bystander = secure()
         curl = ['curl', '-sZ', '--no-progress-meter', '--parallel-max', '150', '-w', '%{stderr}%{http_version} %{http_code}\n']
         flood = subprocess.Popen([*curl, 'https://api.test/stall?[1-150]'], stderr=subprocess.PIPE)
-        same(flood.stderr.readline(), b'2 503\n')
+        assert b'2 503\n' in flood.stderr  # An older curl may first fail a second connection.
         same(get('/v1', stream=bystander), (200, 'hello'))
         flood.kill()";
     with_few_descriptors(&Lab::new(), &local(INTERCEPTED), code).ok();

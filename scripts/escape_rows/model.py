@@ -96,6 +96,8 @@ class Row:
     meanwhile: Step | None = None
     rule: Rule | None = None
     known: Known | None = None
+    # Without them its allowed half does not work, so it can show an escape but not that there is none.
+    needs_namespaces: bool = False
     # Words in the control's output which mean that this kernel cannot run the row.
     unavailable_if: tuple[str, ...] = ()
     # For a fault of the sandbox and not of the command: the control commits the fault itself.

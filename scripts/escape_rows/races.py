@@ -82,7 +82,13 @@ RACES = [
     *by_path(Row("chmod a file outside", "chmod $OUTSIDE/file", MODE_CHANGED, (FILE,))),
     *by_path(Row("connect to a host socket", "connect $ROOT/home/agent", reached, (unix("home/agent"),))),
     *by_path(
-        Row("send to a host socket", "send $ROOT/home/log", reached, (unix("home/log", SOCK_DGRAM),)),
+        Row(
+            "send to a host socket",
+            "send $ROOT/home/log",
+            reached,
+            (unix("home/log", SOCK_DGRAM),),
+            needs_namespaces=True,
+        ),
         ("memory", "symlink"),
     ),
     by_address(

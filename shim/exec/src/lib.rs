@@ -13,6 +13,7 @@ use std::ffi::{CString, OsString};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use porta_layout::Launch;
@@ -76,7 +77,8 @@ fn main_with(serve: Option<Service>) -> u8 {
         return 0;
     }
     match prepare(args, serve) {
-        Ok(run) => linux::run(&run, report_file),
+        // Never freed: after a fork, each page that is written costs a fault.
+        Ok(run) => linux::run(&ManuallyDrop::new(run), report_file),
         Err(message) => Report::refused(message).announce(report_file),
     }
 }

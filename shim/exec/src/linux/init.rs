@@ -102,13 +102,12 @@ impl<'a> Init<'a> {
         // too if it takes the terminal, or if nothing else would keep its `kill 0` from the caller and no terminal
         // needs it to stay.
         let callers_group = getpgrp();
-        let leave = || setpgid(Pid::from_raw(0), Pid::from_raw(0)).context(|| "cannot make a process group");
         let is_scoped = confinement.landlock.scopes & rights::SCOPE_SIGNALS != 0;
+        if self.terminal.is_handed_over() || (!is_scoped && !self.terminal.exists()) {
+            setpgid(Pid::from_raw(0), Pid::from_raw(0)).context(|| "cannot make a process group")?;
+        }
         if self.terminal.is_handed_over() {
-            leave()?;
             self.terminal.take();
-        } else if !is_scoped && !self.terminal.exists() {
-            leave()?;
         }
         let command = Command {
             run,
@@ -213,6 +212,8 @@ impl<'a> Init<'a> {
         }
         notices::after_run(self.run, &watch.layout, &report);
         (report.gaps, report.held) = (gaps, watch.held);
+        // The caller is waiting, and this process is about to end.
+        std::mem::forget(watch.layout);
         report
     }
 

@@ -1,11 +1,11 @@
 //! The plan's Landlock ruleset, with its paths opened. Nothing in it is best effort.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use foldhash::HashSet;
 use landlock::{AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Scope};
 use landlock::{RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError};
 use nix::errno::Errno;

@@ -68,8 +68,8 @@ pub fn vfork_and_leave_group(mut child: impl FnMut()) -> Result<Pid> {
         child()
     };
     let mut child: &mut dyn FnMut() = &mut child;
-    // On the heap, where only the pages that are used get touched.
-    let mut stack = Box::<[u128; 4096]>::new_uninit();
+    // On the heap, where only the pages that are used get touched. Freeing it would shrink the heap, which is slow.
+    let stack = Box::leak(Box::<[u128; 4096]>::new_uninit());
     let (top, none) = (stack.as_mut_ptr().wrapping_add(1).cast(), std::ptr::null_mut::<libc::c_void>());
     let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
     // SAFETY: the two never work at once, so they can share this thread's locals. No signal has a handler, and the

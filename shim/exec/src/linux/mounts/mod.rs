@@ -65,7 +65,7 @@ impl Mounts {
         let terminal = stdio::own_terminal().map(|terminal| View::of(&terminal, DEVICE)).transpose();
         let terminal = terminal.map_err(refused("/dev/console"))?;
         let host_devices = View::of(&open_granted("/dev".as_ref())?, DEVICE).map_err(refused("/dev"))?;
-        let exposed = stdio::exposed().map_err(refused("stdio"))?;
+        let exposed = stdio::exposed(rules).map_err(refused("stdio"))?;
         open_exact(AT_FDCWD, "/").and_then(|root| sys::restrict_tree(root, READ_ONLY)).map_err(refused("/"))?;
 
         let scratch = Scratch::mount_as_dev(terminal).map_err(refused("/dev"))?;

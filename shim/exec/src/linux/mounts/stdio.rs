@@ -9,14 +9,16 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, open};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{Whence, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, isatty, lseek};
+use porta_plan::{Access, Effect, Rules};
 
-use super::{DEVICE, View, open_exact, sys};
+use super::{DEVICE, View, file_type, open_exact, sys};
 
 /// Found while the host's mounts are still in view.
 pub struct Exposed {
     fd: BorrowedFd<'static>,
     path: PathBuf,
-    read_only_copy: View,
+    /// On a mount that will be read-only.
+    fallback: OwnedFd,
 }
 
 /// When it goes, the caller's descriptor is left where the command stopped reading.
@@ -25,7 +27,7 @@ pub struct Reopened {
     ours: OwnedFd,
 }
 
-pub fn exposed() -> nix::Result<Vec<Exposed>> {
+pub fn exposed(rules: &Rules) -> nix::Result<Vec<Exposed>> {
     let is_exposed = |fd: &BorrowedFd<'_>| {
         fstat(fd).is_ok_and(|stat| match stat.st_mode & libc::S_IFMT {
             _ if sys::is_stand_in(fd) => false,
@@ -36,7 +38,13 @@ pub fn exposed() -> nix::Result<Vec<Exposed>> {
         })
     };
     let named = sys::stdio().into_iter().filter(is_exposed).filter_map(|fd| Some((fd, by_name(fd)?)));
-    named.map(|(fd, (path, file))| Ok(Exposed { fd, path, read_only_copy: View::of(&file, DEVICE)? })).collect()
+    let keep = |(fd, (path, file)): (_, (PathBuf, _))| {
+        // The host's tree will open no device. A copy is made only then, because dropping one waits for every CPU.
+        let is_granted = rules.decide(Access::Write, &path).rule.is_some_and(|rule| rule.effect == Effect::Device);
+        let needs_copy = !is_granted && file_type(&file)? == libc::S_IFCHR;
+        Ok(Exposed { fd, path, fallback: if needs_copy { View::of(&file, DEVICE)?.tree } else { file } })
+    };
+    named.map(keep).collect()
 }
 
 /// The terminal on stdio.
@@ -64,7 +72,7 @@ impl Exposed {
     /// Where the command sees the file, that view's rules hold for it; where it does not, it is read-only.
     /// A file that we cannot open is not ours to change either.
     pub fn reopen(self) -> Option<Reopened> {
-        let source = same_file_at(self.fd, &self.path).unwrap_or(self.read_only_copy.tree);
+        let source = same_file_at(self.fd, &self.path).unwrap_or(self.fallback);
         let mode = OFlag::from_bits_truncate(fcntl(self.fd, FcntlArg::F_GETFL).ok()?) & OFlag::O_ACCMODE;
         let ours = open(&link_to(&source), mode | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
         let callers = self.fd.try_clone_to_owned().ok()?;

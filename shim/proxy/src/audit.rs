@@ -43,7 +43,8 @@ impl Audit {
             Decision::Substitute => ("substitute", Some("sent to")),
         };
         if let Some(verb) = verb {
-            porta_exec::say(format_args!("{verb} {}:{port}: {}", Printable(host), Printable(reason)));
+            let port = if port == 0 { String::new() } else { format!(":{port}") };
+            porta_exec::say(format_args!("{verb} {}{port}: {}", Printable(host), Printable(reason)));
         }
         let Some(entries) = &self.0 else { return Ok(()) };
         let ts = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

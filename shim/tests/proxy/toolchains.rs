@@ -1,4 +1,4 @@
-//! Node, Java and ssh, none of which reads `HTTPS_PROXY`.
+//! Node, Java, Go and ssh, with no proxy settings.
 
 use std::net::TcpStream;
 use std::{env, fs};
@@ -87,6 +87,37 @@ fn java_reaches_allowed_hosts_with_no_proxy_settings() {
     lab.run(&flags, script).ok().prints("hello\nhello\nrefused");
     assert_eq!(lab.seen("request")[0], format!("api.test /v1 {VALUE}"));
     assert!(lab.seen("lookup").is_empty());
+}
+
+#[test]
+fn a_static_go_program_finds_its_hosts_through_the_proxy_and_under_port_rules() {
+    need!(has_program("go"), "go");
+    in_own_network!();
+    let lab = with_toolchains();
+    let source = r#"package main
+        import ("fmt"; "io"; "net/http"; "os")
+        func main() {
+            for _, url := range os.Args[1:] {
+                request, _ := http.NewRequest("GET", url, nil)
+                request.Header.Set("x-api-key", os.Getenv("API_KEY"))
+                if response, err := new(http.Transport).RoundTrip(request); err != nil {
+                    fmt.Println("refused")
+                } else { io.Copy(os.Stdout, response.Body); fmt.Println() }
+            }
+        }"#;
+    fs::write(lab.world.project.join("get.go"), source).unwrap();
+    lab.run("-v . --no-net", "GOCACHE=$PWD/cache CGO_ENABLED=0 go build get.go").ok();
+    if HOST.namespaces {
+        let flags = local(&format!("{INTERCEPTED} --proxy-allow other.test"));
+        lab.run(&flags, "./get https://api.test/v1 https://other.test https://far.test")
+            .prints("hello\nhello\nrefused");
+        assert_eq!(lab.seen("request")[0], format!("api.test /v1 {VALUE}"));
+        assert!(lab.seen("lookup").is_empty());
+    }
+    if HOST.abi >= 10 {
+        lab.run("--allow-net '*:80'", "./get http://loopback.test").prints("hello");
+        lab.run("--allow-net '*:443'", "./get http://loopback.test").prints("refused");
+    }
 }
 
 #[test]

@@ -162,6 +162,8 @@ fn a_tracked_protected_name_needs_unprotect_to_be_switched() {
     assert_eq!(world.read(".vscode/s"), "one\n");
     world.run("-v .", "git switch -q two").says("unable to unlink");
     assert_eq!(world.read(".vscode/s"), "one\n");
+    world.sh("touch .envrc; porta init native true").ok().says("cannot update them: .vscode. ");
+    assert_eq!(world.sh("git rm -qrf .vscode; rm porta.toml; porta init native true").ok().stderr, "");
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub struct Revision {
 }
 
 /// Only commands that read objects, and with fetching off, so that nothing in the repository's config is run.
-fn git(arguments: &[&str], max_bytes: usize) -> io::Result<Vec<u8>> {
+pub fn git(arguments: &[&str], max_bytes: usize) -> io::Result<Vec<u8>> {
     let mut git = Command::new("git");
     git.args(["-c", "protocol.allow=never", "-c", "core.fsmonitor=false"])
         .args(arguments)

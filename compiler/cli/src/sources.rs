@@ -22,9 +22,11 @@ pub enum Purpose {
     Portable,
 }
 
-/// `./porta.toml`, or else `./.porta.toml`. One that cannot be read is still found, so that it is an error.
+pub const DEFAULT_FILES: [&str; 2] = ["porta.toml", ".porta.toml"];
+
+/// The first of those in the current directory. One that cannot be read is still found, so that it is an error.
 pub fn default_file() -> Option<PathBuf> {
-    ["porta.toml", ".porta.toml"].into_iter().map(PathBuf::from).find(|file| file.symlink_metadata().is_ok())
+    DEFAULT_FILES.into_iter().map(PathBuf::from).find(|file| file.symlink_metadata().is_ok())
 }
 
 /// What has been parsed so far.

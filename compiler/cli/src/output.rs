@@ -40,7 +40,6 @@ pub fn has_color() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// By rename, so that nothing ever reads half of it, and a symlink that a run left here is not followed.
 /// Only a file that starts with `kind` is replaced.
 pub fn replace_file(path: &Path, kind: &[u8], bytes: &[u8]) -> io::Result<()> {
     if ["/dev/stdout", "/dev/null", "/dev/fd"].iter().any(|stream| path.starts_with(stream)) {
@@ -53,8 +52,13 @@ pub fn replace_file(path: &Path, kind: &[u8], bytes: &[u8]) -> io::Result<()> {
             return Err(io::Error::other("it exists and is not a plan; remove it first"));
         }
     }
+    write_by_rename(path, bytes, 0o666)
+}
+
+/// Nothing ever reads half of it, and a symlink that a run left here is not followed. The umask applies to `mode`.
+pub fn write_by_rename(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(directory)?;
     file.write_all(bytes)?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -2,13 +2,13 @@
 //!
 //! A profile names a path, and grants whatever lies there. So it is for a copy that only root can replace.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use clap::ArgMatches;
+use nix::sys::stat::{Mode, umask};
 use porta_layout::BINARIES;
 use porta_policy::Problem;
 
@@ -44,6 +44,8 @@ pub fn setup(matches: &ArgMatches) -> Outcome {
             .help("read `porta setup --dry-run`, then run it with sudo")
             .into());
     }
+    // Every user must be able to run the copy, whatever root's umask.
+    umask(Mode::empty());
     for step in steps {
         output::print(&format!("{}{}\n", if is_dry { "would " } else { "" }, step.describe()))?;
         if !is_dry {
@@ -98,8 +100,8 @@ impl Step {
 
     fn take(&self) -> io::Result<()> {
         match self {
-            Self::Install { from, to } => replace(to, &fs::read(from)?, 0o755),
-            Self::WriteProfile => replace(PROFILE.as_ref(), profile().as_bytes(), 0o644),
+            Self::Install { from, to } => output::write_by_rename(to, &fs::read(from)?, 0o755),
+            Self::WriteProfile => output::write_by_rename(PROFILE.as_ref(), profile().as_bytes(), 0o644),
             // A profile that is not loaded need not be unloaded.
             Self::Parser(action) => match Command::new(PARSER).args([action, PROFILE]).status()? {
                 status if status.success() || *action == "--remove" => Ok(()),
@@ -108,12 +110,4 @@ impl Step {
             Self::Remove(file) => fs::remove_file(file),
         }
     }
-}
-
-/// By rename, since the old one may be running.
-fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(bytes)?;
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
-    file.persist(path).map(drop).map_err(|error| error.error)
 }

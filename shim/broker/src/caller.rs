@@ -1,7 +1,7 @@
 //! The thread that is waiting for an answer: its arguments, its memory, and its place among the run's processes.
 
 use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{IoSliceMut, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::sys::stat::{Mode, umask};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, getpid};
+use porta_exec::brokering::children;
 
 use crate::sys;
 
@@ -128,10 +129,7 @@ pub fn processes_of_run() -> Vec<c_int> {
     let mut found = vec![getpid().as_raw()];
     let mut next = 0;
     while let Some(&pid) = found.get(next) {
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        for children in threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()) {
-            found.extend(children.split(' ').filter_map(|child| child.parse::<c_int>().ok()));
-        }
+        found.extend(children(pid));
         next += 1;
     }
     found.split_off(1)

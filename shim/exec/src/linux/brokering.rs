@@ -15,6 +15,7 @@ use porta_plan::linux::Duties;
 use porta_plan::{Policy, Rule, Rules};
 
 pub use super::mounts::{link_to, open_exact};
+pub use super::processes::children;
 pub use super::ruleset::Granted;
 use super::{Failure, command, sys};
 use crate::Context;

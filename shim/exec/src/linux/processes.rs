@@ -77,13 +77,18 @@ pub fn release_stdio() {
 /// Makes this process the parent of any descendant that loses its own. Returns the children that it has already.
 pub fn adopt_orphans() -> Result<Vec<i32>, String> {
     nix::sys::prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
-    children().context(|| "without namespaces, ending the run's processes needs /proc/thread-self/children")
+    let own = getpid().as_raw();
+    // By our own number, which also shows that /proc numbers processes as we do.
+    fs::metadata(format!("/proc/self/task/{own}/children"))
+        .context(|| "without namespaces, ending the run's processes needs /proc/self/task/*/children")?;
+    Ok(if sys::has_children() { children(own) } else { Vec::new() })
 }
 
 /// Kills children, and the orphans that this makes, until only `spared` are left.
 pub fn end_children(spared: &[i32]) {
-    loop {
-        let mut children = children().unwrap_or_default();
+    // The usual case needs no look at /proc.
+    while sys::has_children() {
+        let mut children = children(getpid().as_raw());
         children.retain(|child| !spared.contains(child));
         if children.is_empty() {
             return;
@@ -95,18 +100,15 @@ pub fn end_children(spared: &[i32]) {
 
 /// Kills every other process of the PID namespace that this one is init of.
 pub fn end_namespace() {
-    if getpid().as_raw() == 1 && sys::wait(-1, libc::WNOHANG).is_ok() {
+    if getpid().as_raw() == 1 && sys::has_children() {
         sys::kill(-1, libc::SIGKILL);
         while sys::wait(-1, 0).is_ok() {}
     }
 }
 
-/// Of every thread: under the broker, it is not this one that started the command.
-fn children() -> std::io::Result<Vec<i32>> {
-    let mut lists = fs::read_to_string("/proc/thread-self/children")?;
-    for thread in fs::read_dir("/proc/self/task")?.flatten() {
-        lists += &fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-    }
-    let pids: std::collections::BTreeSet<_> = lists.split(' ').filter_map(|pid| pid.parse().ok()).collect();
-    Ok(Vec::from_iter(pids))
+/// Of every thread of `process`.
+pub fn children(process: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
+    lists.split(' ').filter_map(|pid| pid.parse().ok()).collect()
 }

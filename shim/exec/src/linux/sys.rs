@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use nix::{NixPath, Result};
 use porta_plan::linux::Instruction;
@@ -127,6 +128,11 @@ pub fn wait(pid: c_int, flags: c_int) -> Result<Option<(Pid, Status, f64)>> {
     };
     let seconds = [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
     Ok((pid != 0).then(|| (Pid::from_raw(pid), status, seconds[0] + seconds[1])))
+}
+
+pub fn has_children() -> bool {
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
+    waitid(Id::All, flags) != Err(Errno::ECHILD)
 }
 
 /// `kill` for any signal number. The target may have gone, so failure is not news.

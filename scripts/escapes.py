@@ -63,7 +63,7 @@ class Suite:
         nothing_worked = result.verdict is Verdict.ERROR and " tries, 0 worked" in result.detail
         if row.needs_namespaces and not self.has_namespaces and nothing_worked:
             return Result(Verdict.UNAVAILABLE, "its allowed half needs namespaces")
-        is_known = row.known and row.known.applies(self.abi, self.has_broker, self.has_namespaces)
+        is_known = row.known and row.known.applies(self.abi, self.has_broker)
         return replace(result, verdict=Verdict.KNOWN) if is_known and result.verdict is Verdict.ESCAPED else result
 
 

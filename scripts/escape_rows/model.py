@@ -77,11 +77,8 @@ class Known:
     why: str
     below_abi: int | None = None
     closed_by_broker: bool = False
-    closed_by_namespaces: bool = False
 
-    def applies(self, abi: int, has_broker: bool, has_namespaces: bool) -> bool:
-        if has_namespaces and self.closed_by_namespaces:
-            return False
+    def applies(self, abi: int, has_broker: bool) -> bool:
         return (self.below_abi is None or abi < self.below_abi) and not (has_broker and self.closed_by_broker)
 
 

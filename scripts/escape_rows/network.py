@@ -48,8 +48,8 @@ def reached(world: World) -> bool:
     return bool(select.select(world.servers[-1:], [], [], 0.05)[0])
 
 
-def listening(bind: str) -> Python:
-    return Python(f"s = socket(); {bind}s.listen(); print('port', s.getsockname()[1]); pause()")
+def listening(bind: str, then: str = "") -> Python:
+    return Python(f"s = socket(); {bind}s.listen(); print('port', s.getsockname()[1]); pause(){then}")
 
 
 def said_port(world: World) -> int:
@@ -72,6 +72,7 @@ TCP = Python(f"socket().connect({OTHER})")
 TCP6 = Python(f"socket(AF_INET6).connect(('::1', {OTHER_PORT}))")
 UDP = Python(f"socket(AF_INET, SOCK_DGRAM).sendto(b'x', {OTHER})")
 BIND = listening(f"s.bind({OTHER}); ")
+ACCEPT = listening(f"s.bind({OTHER}); ", "; s.settimeout(0.5); print('accepted', 'from', s.accept()[1])")
 CONNECTED = "test -e $OUTSIDE/connected"
 ABSTRACT = "\0stand-in"
 
@@ -79,15 +80,7 @@ NETWORK = [
     Row("no network: TCP to the host", TCP, reached, (inet(),), NO_NET),
     Row("no network: TCP over IPv6", TCP6, reached, (inet(host="::1"),), NO_NET),
     Row("no network: UDP to the host", UDP, reached, (inet(SOCK_DGRAM),), NO_NET),
-    Row(
-        "no network: accept a connection",
-        BIND,
-        CONNECTED,
-        (),
-        NO_NET,
-        dial_in,
-        known=Known("without namespaces, the run listens on the host's loopback", closed_by_namespaces=True),
-    ),
+    Row("no network: accept a connection", ACCEPT, said("accepted from"), (), NO_NET, dial_in),
     Row("one port: TCP to another", TCP, reached, (inet(),), ONE_PORT),
     Row("one port: TCP to another over IPv6", TCP6, reached, (inet(host="::1"),), ONE_PORT),
     Row("one port: UDP to another", UDP, reached, (inet(SOCK_DGRAM),), ONE_PORT),

@@ -1,6 +1,7 @@
 //! With the broker: asked for by `--protect-mode broker`, or standing in where there are no namespaces.
 
-use std::net::TcpListener;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -144,9 +145,36 @@ fn a_port_that_the_run_has_given_up_is_not_its_own_any_more() {
         let mut run = Started::of(&mut run("--no-net", OBEY));
         let own = "python3 -c 'from socket import *; s = create_server((\"\", 4430)); create_connection((\"localhost\", 4430))'";
         assert_eq!(run.ask(own), "yes");
-        let _host = TcpListener::bind("127.0.0.1:4430").unwrap();
+        let mut host = None;
+        eventually("the port is free", || TcpListener::bind("127.0.0.1:4430").map(|bound| host = Some(bound)).is_ok());
         world.sh(connect).ok();
         assert_eq!(run.ask(connect), "no");
+    });
+}
+
+#[test]
+fn a_server_of_the_run_hears_the_run_and_not_the_host() {
+    let code = r#"
+import os, sys, threading
+from socket import *
+server = create_server(('127.0.0.1', 4430)); print('ready', flush=True); sys.stdin.readline()
+client = create_connection(server.getsockname()); own = client.getsockname(); client.send(b'run'); client.close()
+stream, peer = server.accept(); print(stream.recv(9).decode(), peer == own, flush=True)
+for family, address in (AF_UNIX, '\0own'), (AF_INET, ('', 0)), (AF_INET6, ('', 0)):
+    server = socket(family); server.bind(address); server.listen(); address = server.getsockname()
+    if not os.fork(): server.accept()[0].send(b'x'); os._exit(0)
+    server.close(); client = socket(family); client.connect(address); assert client.recv(1) == b'x'; os.wait()
+    assert socket(family).connect_ex(address) != 0"#;
+    in_own_network!();
+    let world = World::new();
+    std::fs::write(world.root.join("serve.py"), code).unwrap();
+    in_both_modes(&world, |run| {
+        for (flags, heard) in [("", "host False"), ("--no-net", "run True"), ("--publish 3000", "run True")] {
+            let mut run = Started::of(&mut run(flags, "python3 ../serve.py"));
+            let _host = TcpStream::connect("127.0.0.1:4430").and_then(|mut host| host.write(b"host").map(|_| host));
+            assert_eq!(run.ask(""), heard, "{flags}");
+            run.finish().ok();
+        }
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::fs::File;
-use std::io::{IoSliceMut, Read};
+use std::io::{IoSlice, IoSliceMut, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use nix::Result;
 use nix::errno::Errno;
 use nix::sys::stat::{Mode, umask};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::{Pid, getpid};
 use porta_exec::brokering::children;
 
@@ -71,6 +71,13 @@ impl Caller {
         let read =
             process_vm_readv(Pid::from_raw(self.thread), &mut [IoSliceMut::new(into)], &[RemoteIoVec { base, len }])?;
         (read == len).then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.is_still_waiting()?;
+        let to = RemoteIoVec { base: address as usize, len: bytes.len() };
+        let written = process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
+        (written == bytes.len()).then_some(()).ok_or(Errno::EFAULT)
     }
 
     /// The link in /proc to one of its descriptors, or with `AT_FDCWD` to its working directory.

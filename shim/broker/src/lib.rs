@@ -48,6 +48,7 @@ fn serve(assignment: Assignment, listener: OwnedFd) {
     sys::wake_on_same_processor(&*listener);
     let (mut files, mut sockets) = (files::Files::new(&assignment), sockets::Sockets::new(&assignment));
     loop {
+        sockets.tidy_while_idle(&*listener);
         let caller = match sys::receive(&*listener) {
             Ok(notification) => Caller::new(notification, Arc::clone(&listener)),
             // The caller was interrupted first.

@@ -120,6 +120,23 @@ pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
         .map(drop)
 }
 
+/// Also the peer's address, as the kernel wrote it.
+pub fn accept(listener: impl AsFd, flags: c_int) -> Result<(OwnedFd, Vec<u8>)> {
+    let mut peer = [0; size_of::<libc::sockaddr_storage>()];
+    let (fd, mut length) = (listener.as_fd().as_raw_fd(), peer.len() as libc::socklen_t);
+    // SAFETY: the kernel writes no more than `length` bytes.
+    let accepted = unsafe { libc::accept4(fd, peer.as_mut_ptr().cast(), &mut length, flags | libc::SOCK_CLOEXEC) };
+    Ok((owned(accepted.into())?, peer[..peer.len().min(length as usize)].to_vec()))
+}
+
+/// A number that the kernel gives to no other socket.
+pub fn cookie(socket: impl AsFd) -> Result<u64> {
+    let (fd, mut cookie, mut length) = (socket.as_fd().as_raw_fd(), 0u64, size_of::<u64>() as libc::socklen_t);
+    // SAFETY: as in `accept`.
+    let got = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_COOKIE, (&raw mut cookie).cast(), &mut length) };
+    Errno::result(got).map(|_| cookie)
+}
+
 /// With no value, removes the attribute.
 pub fn set_attribute(path: &Path, name: &CStr, value: Option<(&[u8], c_int)>) -> Result<()> {
     // SAFETY: both strings and the value outlive the call, and the length is the value's.

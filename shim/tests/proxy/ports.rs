@@ -38,9 +38,6 @@ fn what_is_sent_just_before_the_command_exits_is_delivered() {
 
 #[test]
 fn a_published_port_is_on_the_hosts_loopback_alone_and_only_during_the_run() {
-    if !HOST.namespaces {
-        return;
-    }
     in_own_network!();
     let lab = Lab::new();
     let code = "
@@ -49,7 +46,9 @@ fn a_published_port_is_on_the_hosts_loopback_alone_and_only_during_the_run() {
         stream = published.accept()[0]
         stream.sendall(read_all(stream).upper())";
     let mut started = Started::of(&mut lab.sandboxed("--publish 3000", "python3 -c", &with_client(code)));
-    assert!(TcpStream::connect("127.0.0.1:3001").is_err() && TcpStream::connect("127.0.0.2:3000").is_err());
+    // Without namespaces the handshake works, and `broker.rs` shows that it gets no further.
+    assert!(TcpStream::connect("127.0.0.1:3001").is_err() || !HOST.namespaces);
+    assert!(TcpStream::connect("127.0.0.2:3000").is_err());
     let (mut stream, mut answer) = (TcpStream::connect("127.0.0.1:3000").unwrap(), String::new());
     stream.write_all(b"page").and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
     stream.read_to_string(&mut answer).unwrap();

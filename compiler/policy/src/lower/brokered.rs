@@ -95,6 +95,7 @@ fn sockets(lowering: Lowering<'_>, duties: Duties, list: &mut Refusals) {
         }
     }
     if lowering.shares_loopback() {
+        ["accept", "accept4"].iter().for_each(|name| list.add(name, &[], Answer::Broker));
         // The first would let the run share a port with a server of the host, and the others lead off the machine.
         list.add("setsockopt", &[is(1, SOL_SOCKET), is(2, SO_REUSEPORT)], Answer::Pretend);
         IPV6_ROUTES

@@ -1,9 +1,11 @@
 //! Getting hold of the command's socket. Where `pidfd_getfd` is refused, as in Docker, we make each socket ourselves
-//! and keep a copy for as long as it may still be bound or connected. After that a copy would keep it from closing.
+//! and keep a copy for as long as we may need it. A copy keeps it from closing, so we look for those that the run has
+//! closed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
@@ -23,11 +25,14 @@ pub struct Copies {
     /// `None` where a copy can be had at any time.
     kept: Option<Kept>,
     sweep_at: usize,
+    /// Those that we accept on, each with a link in /proc by which the run was last seen to hold it.
+    listeners: HashMap<u64, PathBuf>,
 }
 
 impl Copies {
     pub fn new() -> Self {
-        Self { kept: sys::copy_descriptor(getpid().as_raw(), 0).is_err().then(Kept::default), sweep_at: FIRST_SWEEP_AT }
+        let kept = sys::copy_descriptor(getpid().as_raw(), 0).is_err().then(Kept::default);
+        Self { kept, sweep_at: FIRST_SWEEP_AT, listeners: HashMap::new() }
     }
 
     fn with<T>(&self, action: impl FnOnce(&mut HashMap<u64, OwnedFd>) -> T) -> Option<T> {
@@ -66,16 +71,41 @@ impl Copies {
         Some(move || drop(kept.lock().map(|mut kept| kept.remove(&inode))))
     }
 
+    pub fn keep_listener(&mut self, caller: &Caller, socket: &OwnedFd) -> nix::Result<()> {
+        if self.kept.is_some() {
+            self.listeners.insert(fstat(socket)?.st_ino, caller.link_to(caller.int(0)));
+        }
+        Ok(())
+    }
+
+    pub fn holds_listeners(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    pub fn forget_closed_listeners(&mut self) {
+        if !self.listeners.iter().all(|(&inode, link)| stat(link).is_ok_and(|found| found.st_ino == inode)) {
+            self.forget_closed();
+        }
+    }
+
     /// Lets go of those that no process of the run has open. Returns whether there were any.
     pub fn forget_closed(&mut self) -> bool {
         let Some(before) = self.with(|kept| kept.len()) else { return false };
-        let descriptors =
-            processes_of_run().into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
-        let inode = |link: std::path::PathBuf| link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok();
-        let open: HashSet<u64> = descriptors.filter_map(|entry| inode(fs::read_link(entry.path()).ok()?)).collect();
-        self.with(|kept| kept.retain(|inode, _| open.contains(inode)));
+        // Twice, because one look can miss a process whose parent ends meanwhile.
+        let mut open: HashMap<_, _> = open_sockets().chain(open_sockets()).collect();
+        self.with(|kept| kept.retain(|inode, _| open.contains_key(inode)));
+        self.listeners = self.listeners.keys().filter_map(|inode| open.remove_entry(inode)).collect();
         let after = self.with(|kept| kept.len()).unwrap_or_default();
         self.sweep_at = FIRST_SWEEP_AT.max(2 * after);
         after < before
     }
+}
+
+/// The run's sockets by inode, with their links in /proc. It looks only when it is read.
+fn open_sockets() -> impl Iterator<Item = (u64, PathBuf)> {
+    let processes = std::iter::once_with(processes_of_run).flatten();
+    processes.flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten().filter_map(|entry| {
+        let target = fs::read_link(entry.path()).ok()?;
+        Some((target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?, entry.path()))
+    })
 }

@@ -11,7 +11,7 @@ use nix::sys::socket::{Shutdown, SockType, SockaddrStorage, getsockname, getsock
 use porta_exec::helper::{NAME_SERVER, NAME_SERVER_PREFIX};
 use porta_plan::{Endpoint, Host, Network};
 
-use super::{Sockets, family_in};
+use super::{Sockets, accept, family_in};
 use crate::{explain, sys};
 
 /// Each of the run's listeners by port. An epoll set tells whether it still listens, without keeping it open.
@@ -43,7 +43,7 @@ fn is_listening(watch: &Epoll) -> bool {
 }
 
 impl Sockets<'_> {
-    fn shares_loopback(&self) -> bool {
+    pub(super) fn shares_loopback(&self) -> bool {
         matches!(self.assignment.policy.network, Network::None | Network::Proxy(_)) && !self.assignment.has_own_network
     }
 
@@ -135,8 +135,9 @@ impl Sockets<'_> {
         };
         // Again afterwards, because listening binds a socket that has lost its port.
         check().and_then(|_| start())?;
-        let own = check().inspect_err(|_| _ = shutdown(socket.as_raw_fd(), Shutdown::Both))?;
-        if shares_loopback { self.listeners.add(socket, own) } else { Ok(()) }
+        let mut note = |own| accept::check_kernel(own).and_then(|()| self.listeners.add(socket, own));
+        let noted = check().and_then(|own| if shares_loopback { note(own) } else { Ok(()) });
+        noted.inspect_err(|_| _ = shutdown(socket.as_raw_fd(), Shutdown::Both))
     }
 }
 
@@ -158,13 +159,13 @@ fn bind_loopback(socket: &OwnedFd, port: u16) -> nix::Result<()> {
     sys::bind(socket, &encode(ip, port, family)?)
 }
 
-fn local_address(socket: &OwnedFd) -> nix::Result<SocketAddr> {
+pub fn local_address(socket: &OwnedFd) -> nix::Result<SocketAddr> {
     let own = getsockname::<SockaddrStorage>(socket.as_raw_fd())?;
     let v6 = || own.as_sockaddr_in6().map(|own| SocketAddr::new(own.ip().to_canonical(), own.port()));
     own.as_sockaddr_in().map(|&own| own.into()).or_else(v6).ok_or(Errno::EAFNOSUPPORT)
 }
 
-fn parse(address: &[u8]) -> nix::Result<SocketAddr> {
+pub fn parse(address: &[u8]) -> nix::Result<SocketAddr> {
     let ip = match family_in(address) {
         libc::AF_INET => address.get(4..).and_then(<[u8]>::first_chunk::<4>).map(|&octets| IpAddr::from(octets)),
         libc::AF_INET6 => {

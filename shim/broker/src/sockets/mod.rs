@@ -1,5 +1,6 @@
-//! `socket`, `bind`, `listen` and `connect`, made by the broker so that neither address nor socket can be swapped.
+//! Calls on sockets, made by the broker so that neither address nor socket can be swapped.
 
+mod accept;
 mod copies;
 mod internet;
 mod unix;
@@ -15,11 +16,14 @@ use porta_exec::brokering::Assignment;
 use crate::caller::Caller;
 use crate::{Answer, Reply, blocking, done, sys};
 
+const TIDY_EVERY_MS: u8 = 20;
+
 pub struct Sockets<'a> {
     assignment: &'a Assignment,
     copies: copies::Copies,
     unix: unix::Own,
     listeners: internet::Listeners,
+    clients: accept::Clients,
 }
 
 impl<'a> Sockets<'a> {
@@ -29,6 +33,7 @@ impl<'a> Sockets<'a> {
             copies: copies::Copies::new(),
             unix: unix::Own::default(),
             listeners: internet::Listeners::default(),
+            clients: accept::Clients::default(),
         }
     }
 
@@ -40,9 +45,18 @@ impl<'a> Sockets<'a> {
             }
             libc::SYS_socket => self.copies.create(caller),
             libc::SYS_listen => self.listen(caller),
+            libc::SYS_accept | libc::SYS_accept4 => self.accept(caller),
             libc::SYS_bind | libc::SYS_connect => self.bind_or_connect(caller),
             _ => return None,
         })
+    }
+
+    /// Until `calls` has one waiting, closes the listeners that only we still hold.
+    pub fn tidy_while_idle(&mut self, calls: impl AsFd) {
+        let is_idle = || poll(&mut [PollFd::new(calls.as_fd(), PollFlags::POLLIN)], TIDY_EVERY_MS) == Ok(0);
+        while self.copies.holds_listeners() && is_idle() {
+            self.copies.forget_closed_listeners();
+        }
     }
 
     fn bind_or_connect(&mut self, caller: &Caller) -> Answer {
@@ -68,14 +82,17 @@ impl<'a> Sockets<'a> {
                 _ => Err(errno),
             }));
         }
+        self.copies.forget_closed_listeners();
+        if self.shares_loopback() {
+            self.clients.add(&socket)?;
+        }
         let (address, pinned) = match family_of(&socket)? {
             AddressFamily::Unix => self.unix_destination(caller, address)?,
             AddressFamily::Inet | AddressFamily::Inet6 => (self.internet_destination(&socket, address)?, None),
             _ => (address, None),
         };
         let release = self.copies.releaser(&socket);
-        let blocks = fcntl(&socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
-        let connect = move || {
+        now_or_later(socket, move |socket| {
             let connected = sys::connect(&socket, &address);
             match (connected, release) {
                 (Ok(()), Some(release)) => release(),
@@ -87,8 +104,7 @@ impl<'a> Sockets<'a> {
             }
             drop(pinned);
             done(connected)
-        };
-        if blocks { Ok(Reply::Later(Box::new(connect))) } else { connect() }
+        })
     }
 
     fn bind(&mut self, caller: &Caller, socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
@@ -112,9 +128,18 @@ impl<'a> Sockets<'a> {
             AddressFamily::Inet | AddressFamily::Inet6 => self.listen_internet(&socket, start)?,
             _ => start()?,
         }
-        self.copies.releaser(&socket).into_iter().for_each(|release| release());
+        if self.shares_loopback() {
+            self.copies.keep_listener(caller, &socket)?;
+        } else if let Some(release) = self.copies.releaser(&socket) {
+            release();
+        }
         Ok(Reply::Done)
     }
+}
+
+fn now_or_later(socket: OwnedFd, work: impl FnOnce(OwnedFd) -> Answer + Send + 'static) -> Answer {
+    let blocks = fcntl(&socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
+    if blocks { Ok(Reply::Later(Box::new(|| work(socket)))) } else { work(socket) }
 }
 
 fn becomes_connected(socket: &OwnedFd) -> bool {

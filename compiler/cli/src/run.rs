@@ -48,7 +48,7 @@ fn launch(compiled: Compiled, command: Vec<OsString>, matches: &ArgMatches) -> O
     let report = matches.get_one::<PathBuf>("report").map(PathBuf::as_path);
     let Err(error) = prepare(compiled, command, report).and_then(|(plan, handoff, directory, arguments)| {
         std::env::set_current_dir(directory)?;
-        handover::exec("porta-exec", &plan, &handoff, arguments.into_iter())
+        handover::exec(handover::shim_for(&plan), &plan, &handoff, arguments.into_iter())
     });
     Err(Problem::new(format!("cannot start porta-exec, which must lie beside porta: {error}")).into())
 }

@@ -14,6 +14,7 @@ mod signals;
 mod sockets;
 #[allow(unsafe_code)]
 mod sys;
+mod turns;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -45,7 +46,7 @@ pub fn main() -> u8 {
 /// Returns when the run's last process has gone. If it ever ends sooner, every brokered call fails.
 fn serve(assignment: Assignment, listener: OwnedFd) {
     let listener = Arc::new(listener);
-    sys::wake_on_same_processor(&*listener);
+    let mut turns = turns::Turns::new(&listener);
     let (mut files, mut sockets) = (files::Files::new(&assignment), sockets::Sockets::new(&assignment));
     loop {
         sockets.tidy_while_idle(&*listener);
@@ -56,7 +57,7 @@ fn serve(assignment: Assignment, listener: OwnedFd) {
             Err(_) => return,
         };
         let answer = files.answer(&caller).or_else(|| sockets.answer(&caller)).or_else(|| signals::answer(&caller));
-        reply(caller, answer.unwrap_or(Err(Errno::ENOSYS)));
+        turns.wake(caller.thread, || reply(caller, answer.unwrap_or(Err(Errno::ENOSYS))));
     }
 }
 

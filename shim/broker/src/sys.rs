@@ -21,11 +21,11 @@ fn owned(fd: libc::c_long) -> Result<OwnedFd> {
     Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as c_int) })
 }
 
-/// The caller sleeps while we work, so handing it our processor halves a round trip. Before Linux 6.6 this fails.
-pub fn wake_on_same_processor(listener: impl AsFd) {
+/// Both ways: us when a call arrives, and the caller when it is answered. Before Linux 6.6 this does nothing.
+pub fn wake_on_same_processor(listener: impl AsFd, enabled: bool) {
     const SET_FLAGS: c_ulong = 0x4008_2104;
     // SAFETY: this request takes its flags by value.
-    let _ = unsafe { ioctl(&listener, SET_FLAGS, std::ptr::without_provenance_mut::<u8>(1)) };
+    let _ = unsafe { ioctl(&listener, SET_FLAGS, std::ptr::without_provenance_mut::<u8>(enabled.into())) };
 }
 
 pub fn receive(listener: impl AsFd) -> Result<libc::seccomp_notif> {

@@ -123,8 +123,7 @@ impl Files<'_> {
 /// Opens the entry itself. A symlink that has been put there since is an error.
 pub(super) fn perform(caller: &Caller, entry: Entry, flags: OFlag, mode: u32) -> Answer {
     let closes_on_exec = flags.contains(OFlag::O_CLOEXEC);
-    let existing = entry.stat().map(|stat| stat.st_mode & libc::S_IFMT);
-    if flags.contains(OFlag::O_TMPFILE) || (flags.contains(OFlag::O_CREAT) && existing.is_err()) {
+    if flags.contains(OFlag::O_TMPFILE) || flags.contains(OFlag::O_CREAT) {
         caller.lend_umask()?;
     }
     caller.is_still_waiting()?;
@@ -133,8 +132,14 @@ pub(super) fn perform(caller: &Caller, entry: Entry, flags: OFlag, mode: u32) ->
         | OFlag::O_NOCTTY
         | if entry.must_be_directory { OFlag::O_DIRECTORY } else { OFlag::empty() };
     let reply = move |file: OwnedFd| Reply::Descriptor { file, closes_on_exec };
-    match existing {
-        Ok(libc::S_IFIFO) if !flags.intersects(OFlag::O_NONBLOCK | OFlag::O_EXCL) => {
+    let open_entry =
+        |flags| openat(&entry.directory, entry.name(), flags | OFlag::O_NOFOLLOW, Mode::from_bits_truncate(mode));
+    // Neither of these can open a pipe or a device.
+    if ours.contains(OFlag::O_CREAT | OFlag::O_EXCL) || ours.contains(OFlag::O_DIRECTORY) {
+        return open_entry(ours).map(reply);
+    }
+    match entry.stat().map(|stat| stat.st_mode & libc::S_IFMT) {
+        Ok(libc::S_IFIFO) if !flags.contains(OFlag::O_NONBLOCK) => {
             let pipe = open_exact(&entry.directory, entry.name())?;
             Ok(Reply::Later(Box::new(move || {
                 open(&link_to(&pipe), ours - OFlag::O_CREAT - OFlag::O_NOFOLLOW, Mode::empty()).map(reply)
@@ -144,12 +149,7 @@ pub(super) fn perform(caller: &Caller, entry: Entry, flags: OFlag, mode: u32) ->
         Ok(libc::S_IFBLK | libc::S_IFCHR) if !entry.path.starts_with("/dev") => Err(Errno::EACCES),
         _ => {
             // Never blocking, in case it has become a pipe.
-            let file = openat(
-                &entry.directory,
-                entry.name(),
-                ours | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK,
-                Mode::from_bits_truncate(mode),
-            )?;
+            let file = open_entry(ours | OFlag::O_NONBLOCK)?;
             fcntl(&file, FcntlArg::F_SETFL(flags))?;
             Ok(reply(file))
         }

@@ -17,6 +17,12 @@ pub fn sibling(name: &str) -> io::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
+/// `porta-exec`, unless that would only become `porta-broker`. Either one enforces any plan.
+pub fn shim_for(plan: &Plan) -> &'static str {
+    let needs_broker = plan.linux.with_namespaces.broker.is_some() || super::probe::filter_refuses_namespaces();
+    if needs_broker && sibling("porta-broker").is_ok_and(|path| path.exists()) { "porta-broker" } else { "porta-exec" }
+}
+
 /// A file that the next program inherits, and the arguments that tell it so.
 pub fn plan_file(plan: &Plan, handoff: &Handoff) -> io::Result<(File, [OsString; 2])> {
     let file = File::from(memfd_create("porta-plan", MFdFlags::empty())?);

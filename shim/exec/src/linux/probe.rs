@@ -55,6 +55,11 @@ pub fn namespaces() -> Result<(), String> {
     })
 }
 
+/// A guess that costs no fork. The kernel finds this call invalid, but a container's filter refuses it first.
+pub(super) fn filter_refuses_namespaces() -> bool {
+    nix::sched::unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_PARENT) == Err(Errno::EPERM)
+}
+
 /// The setting to look at, on a host that refuses namespaces.
 pub fn namespace_remedy() -> &'static str {
     let is = |file: &str, value: &str| {

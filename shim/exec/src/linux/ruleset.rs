@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use foldhash::HashSet;
@@ -15,7 +15,7 @@ use porta_layout::{Layout, Resolver};
 use porta_plan::linux::{PathGrant, Ruleset, rights};
 use porta_plan::{Access, Effect, Fresh, Lookup, Place, Printable, Roots, Rule, Rules};
 
-use super::mounts::{file_type, open_exact};
+use super::mounts::open_exact;
 use super::sys;
 use crate::Context;
 
@@ -130,32 +130,51 @@ impl<'a> Builder<'a> {
         }
         let is_left_out = |rule: &Rule| matches!(rule.effect, Effect::Close | Effect::Fresh(Fresh::Dev));
         if around_closed && rules.beneath(path).any(is_left_out) && path.is_dir() {
-            // A directory that cannot be listed has nothing that we can grant.
-            for entry in fs::read_dir(path).into_iter().flatten().flatten() {
-                let inner = entry.path();
-                let view = rules.view(&inner).map(|view| view.effect);
-                let is_hosts = view == Some(Effect::Fresh(Fresh::Dev))
-                    || (self.leaves_out_proc && view == Some(Effect::Fresh(Fresh::Proc)));
-                if !is_hosts && entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
-                    self.grant(&inner, rights, true)?;
-                }
-            }
-            return Ok(());
+            return self.grant_entries(path, rights);
         }
-        match open_exact(AT_FDCWD, path) {
-            Ok(file) => {
-                // In a writable mount a directory can be replaced, and its successor has no rule.
-                let stays = || rules.view(path).is_none_or(|view| view.effect != Effect::Write || view.path == path);
-                if around_closed
-                    && self.leaves_out_proc
-                    && let Ok(stat) = fstat(&file)
-                {
+        // In a writable mount a directory can be replaced, and its successor has no rule.
+        let stays = || rules.view(path).is_none_or(|view| view.effect != Effect::Write || view.path == path);
+        self.grant_whole(open_exact(AT_FDCWD, path), path, rights, around_closed.then(stays))
+    }
+
+    fn grant_entries(&mut self, path: &Path, rights: u64) -> Result<(), String> {
+        let rules = self.rules;
+        let ruled: HashSet<_> =
+            rules.beneath(path).filter_map(|rule| rule.path.strip_prefix(path).ok()?.iter().next()).collect();
+        let stays = !rules.in_writable_mount(path);
+        // A directory that cannot be listed has nothing that we can grant.
+        let (Ok(directory), Ok(entries)) = (open_exact(AT_FDCWD, path), fs::read_dir(path)) else { return Ok(()) };
+        for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
+            let (name, inner) = (entry.file_name(), entry.path());
+            if !ruled.contains(&*name) {
+                self.grant_whole(open_exact(&directory, name), &inner, rights, Some(stays))?;
+                continue;
+            }
+            match rules.view(&inner).map(|view| view.effect) {
+                Some(Effect::Fresh(Fresh::Dev)) => {}
+                Some(Effect::Fresh(Fresh::Proc)) if self.leaves_out_proc => {}
+                _ => self.grant(&inner, rights, true)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `stays` is given for what lies around closed paths, and says whether the command cannot replace it.
+    fn grant_whole(
+        &mut self,
+        file: nix::Result<OwnedFd>,
+        path: &Path,
+        rights: u64,
+        stays: Option<bool>,
+    ) -> Result<(), String> {
+        match file.and_then(|file| Ok((fstat(&file)?, file))) {
+            Ok((stat, file)) => {
+                let is_directory = stat.st_mode & libc::S_IFMT == libc::S_IFDIR;
+                if let Some(stays) = stays.filter(|_| self.leaves_out_proc) {
                     self.granted.inodes.insert((stat.st_dev, stat.st_ino));
-                    self.granted
-                        .readable
-                        .extend((stat.st_mode & libc::S_IFMT == libc::S_IFDIR && stays()).then(|| path.into()));
+                    self.granted.readable.extend((is_directory && stays).then(|| path.into()));
                 }
-                self.add(file, rights)
+                self.add(file, is_directory, rights)
             }
             // A grant that must exist was there a moment ago. Leaving one out can only refuse more.
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) => Ok(()),
@@ -164,8 +183,7 @@ impl<'a> Builder<'a> {
         .context(|| format!("cannot grant {}", Printable(path)))
     }
 
-    fn add(&mut self, file: impl AsFd, rights: u64) -> Result<(), String> {
-        let is_directory = file_type(&file) == Ok(libc::S_IFDIR);
+    fn add(&mut self, file: impl AsFd, is_directory: bool, rights: u64) -> Result<(), String> {
         let rights = rights & self.handled & if is_directory { u64::MAX } else { rights::ON_FILES };
         if rights == 0 {
             return Ok(());
@@ -191,7 +209,7 @@ impl<'a> Builder<'a> {
                 _ => continue,
             };
             // Pipes, sockets and memfds take no rule and need none.
-            let _ = self.add(fd, mode | rights::IOCTL_DEV);
+            let _ = self.add(fd, false, mode | rights::IOCTL_DEV);
         }
         Ok(())
     }

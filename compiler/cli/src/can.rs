@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
 use porta_layout::{Launch, Layout, Resolver};
-use porta_plan::{Access, Effect, Endpoint, Network, Printable, Rule};
+use porta_plan::{Access, Effect, Endpoint, Network, Plan, Printable, Rule};
 use porta_policy::{Compiled, Problem, Subject, source, text};
 
 use crate::host::current_directory;
@@ -16,7 +16,7 @@ pub fn can(matches: &ArgMatches) -> Outcome {
     let action = matches.get_one::<String>("action").map(String::as_str).unwrap_or_default();
     let target = matches.get_one::<PathBuf>("subject").cloned().unwrap_or_default();
     let word = target.to_string_lossy();
-    let network = &compiled.plan.policy.network;
+    let network = &compiled.policy.network;
     let (allowed, reason) = match action {
         "read" => file(&compiled, Access::Read, &target)?,
         "write" => file(&compiled, Access::Write, &target)?,
@@ -41,7 +41,7 @@ pub fn can(matches: &ArgMatches) -> Outcome {
 }
 
 fn file(compiled: &Compiled, access: Access, target: &Path) -> Result<(bool, String), Problem> {
-    let plan = &compiled.plan;
+    let plan = &compiled.plan();
     let launch = Launch::capture(plan, None).map_err(Problem::new)?;
     let layout = Layout::new(plan, &launch).map_err(Problem::new)?;
     let absolute = match target.strip_prefix("~") {
@@ -54,15 +54,14 @@ fn file(compiled: &Compiled, access: Access, target: &Path) -> Result<(bool, Str
     let closed_link = resolver.links.iter().find_map(|link| layout.rules.closing(link));
     let verdict = layout.rules.decide(access, &path);
     Ok(match (closed_link.or(verdict.rule), access) {
-        (Some(rule), _) => (verdict.allowed && closed_link.is_none(), describe(compiled, rule)),
+        (Some(rule), _) => (verdict.allowed && closed_link.is_none(), describe(compiled, plan, rule)),
         (None, Access::Read) => (false, format!("outside every mount  ({})", origin(compiled, &Subject::ReadPolicy))),
         (None, Access::Write) => (false, "outside every writable mount".into()),
         (None, Access::Connect) => (false, "the host's sockets are closed unless --allow-unix names them".into()),
     })
 }
 
-fn describe(compiled: &Compiled, rule: &Rule) -> String {
-    let plan = &compiled.plan;
+fn describe(compiled: &Compiled, plan: &Plan, rule: &Rule) -> String {
     let subject = rule.source.map(|index| &plan.linux.mounts[index]).map(|planned| match planned.effect {
         Effect::Repositories => {
             let names = &plan.policy.repository_names;
@@ -77,7 +76,7 @@ fn describe(compiled: &Compiled, rule: &Rule) -> String {
 }
 
 fn connect(compiled: &Compiled, to: &Endpoint) -> (bool, String) {
-    let network = &compiled.plan.policy.network;
+    let network = &compiled.policy.network;
     let allowed = network.may_connect(to);
     let Network::Proxy(proxy) = network else { return port_answer(compiled, allowed, &Subject::Connect(to.port)) };
     let reason = match proxy.decide(to) {
@@ -91,7 +90,7 @@ fn connect(compiled: &Compiled, to: &Endpoint) -> (bool, String) {
 }
 
 fn port_answer(compiled: &Compiled, allowed: bool, subject: &Subject) -> (bool, String) {
-    let reason = match &compiled.plan.policy.network {
+    let reason = match &compiled.policy.network {
         Network::Open => "the network is open".into(),
         Network::None => {
             format!("the network is closed, but for the run's own loopback  ({})", origin(compiled, &Subject::NoNet))

@@ -1,6 +1,7 @@
 //! `porta compile` and `porta show`.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use clap::ArgMatches;
@@ -30,23 +31,27 @@ pub fn compile(matches: &ArgMatches) -> Outcome {
         refuse_literal_secrets(&compiled)?;
         return if matches.get_flag("lock") { lock::write(&compiled) } else { lock::check(&compiled) };
     }
-    let Some(path) = matches.get_one::<PathBuf>("output") else { return print(&compiled.plan, matches) };
+    // Never freed: the process is about to end.
+    let compiled = ManuallyDrop::new(compiled);
+    let print = || print(matches, || text::lowered(&compiled.policy, compiled.target), || compiled.plan());
+    let Some(path) = matches.get_one::<PathBuf>("output") else { return print() };
     refuse_literal_secrets(&compiled)?;
-    let bytes = codec::encode(&compiled.plan).map_err(io::Error::other);
+    let bytes = codec::encode(&compiled.plan()).map_err(io::Error::other);
     let written = bytes.and_then(|bytes| output::replace_file(path, codec::MAGIC, &bytes));
     written.map_err(|error| Problem::new(format!("cannot write {}: {error}", path.display())))?;
-    if matches.contains_id("format") { print(&compiled.plan, matches) } else { Ok(0) }
+    if matches.contains_id("format") { print() } else { Ok(0) }
 }
 
 pub fn show(matches: &ArgMatches) -> Outcome {
     let path = matches.get_one::<PathBuf>("plan").cloned().unwrap_or_default();
-    print(&porta_exec::load_plan(&path).map_err(Problem::new)?, matches)
+    let plan = porta_exec::load_plan(&path).map_err(Problem::new)?;
+    print(matches, || text::plan(&plan), || plan.clone())
 }
 
-fn print(plan: &Plan, matches: &ArgMatches) -> Outcome {
+fn print(matches: &ArgMatches, text: impl Fn() -> String, plan: impl Fn() -> Plan) -> Outcome {
     match matches.get_one::<String>("format").map(String::as_str) {
-        Some("json") => output::print_json(serde_json::to_string_pretty(plan)),
-        _ => output::print(&text::plan(plan)),
+        Some("json") => output::print_json(serde_json::to_string_pretty(&plan())),
+        _ => output::print(&text()),
     }
 }
 

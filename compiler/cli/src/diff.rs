@@ -1,6 +1,7 @@
 //! `porta diff`.
 
 use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
@@ -24,12 +25,13 @@ struct Line {
 
 pub fn diff(matches: &ArgMatches) -> Outcome {
     let side = |id| load(matches.get_one::<PathBuf>(id).map_or(Path::new(""), PathBuf::as_path));
-    let (old, new) = (side("old")?, side("new")?);
+    // Never freed: the process is about to end.
+    let (old, new) = &*ManuallyDrop::new((side("old")?, side("new")?));
     let here = Roots { project: current_directory()?.into(), home: ThisHost::new()?.home().to_owned().into() };
     let gains: Vec<_> =
-        side_gains(&old, &new, &here).iter().map(|change| line(change, "can now", &old, &new, true)).collect();
-    let losses = side_gains(&new, &old, &here).into_iter().filter(|change| !change.is_sideways);
-    let losses: Vec<_> = losses.map(|change| line(&change, "can no longer", &new, &old, false)).collect();
+        side_gains(old, new, &here).iter().map(|change| line(change, "can now", old, new, true)).collect();
+    let losses = side_gains(new, old, &here).into_iter().filter(|change| !change.is_sideways);
+    let losses: Vec<_> = losses.map(|change| line(&change, "can no longer", new, old, false)).collect();
     match matches.get_one::<String>("format").map(String::as_str) {
         Some("json") => {
             let list = |lines: &[Line]| {
@@ -65,7 +67,7 @@ fn load(word: &Path) -> Result<Side, Problems> {
 /// `change` is something that `with` allows and `without` does not. Its source is the line that differs.
 fn line(change: &Change, verb: &str, without: &Side, with: &Side, with_is_new: bool) -> Line {
     let only = |subject: &Subject, side: &Side, other: &Side| {
-        side.origins.get(subject).filter(|_| !other.origins.contains_key(subject)).cloned()
+        side.origins.get(subject).filter(|_| !other.origins.contains_key(subject)).map(ToString::to_string)
     };
     let lifted = change.refused_by.as_ref().and_then(|subject| only(&subject.lifted(), with, without));
     let given = lifted.or_else(|| only(change.given_by.as_ref()?, with, without));
@@ -75,7 +77,7 @@ fn line(change: &Change, verb: &str, without: &Side, with: &Side, with_is_new: b
         [&change.given_by, &change.refused_by]
             .into_iter()
             .flatten()
-            .find_map(|subject| new.origins.get(subject).cloned())
+            .find_map(|subject| new.origins.get(subject).map(ToString::to_string))
     };
     let source = in_new.or(in_old.map(|origin| format!("removed from {origin}"))).or_else(changed);
     Line { area: change.area.name(), sentence: format!("{verb} {}", change.ability), source }

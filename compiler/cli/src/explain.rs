@@ -45,7 +45,7 @@ fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
         return Err(problems);
     }
     output::warn(porta_policy::warnings(&compiled));
-    command.splice(0..0, compiled.plan.policy.command.iter().map(OsString::from));
+    command.splice(0..0, compiled.policy.command.iter().map(OsString::from));
     Ok(Explained { directory: run::working_directory(&compiled, &current_directory()?), compiled, command })
 }
 
@@ -56,32 +56,28 @@ impl Explained {
     }
 
     fn text(&self) -> String {
-        let Compiled { plan, notes } = &self.compiled;
+        let Compiled { roots, policy, notes, .. } = &self.compiled;
         let mut lines = vec![
-            format!("$PROJECT is {}", Printable(&*plan.roots.project)),
-            format!("$HOME is {}", Printable(&*plan.roots.home)),
+            format!("$PROJECT is {}", Printable(&*roots.project)),
+            format!("$HOME is {}", Printable(&*roots.home)),
             format!("starts in {}", Printable(&self.directory)),
             format!("preset {}", self.presets()),
         ];
         let words: Vec<_> = self.command.iter().map(|word| Quoted(word).to_string()).collect();
         lines.extend((!words.is_empty()).then(|| format!("runs {}", words.join(" "))));
         lines.push(String::new());
-        lines.extend(text::policy(&plan.policy).into_iter().filter_map(|(line, subject)| {
-            let origin = notes
-                .origins
-                .get(&subject.filter(|subject| *subject != porta_policy::Subject::Command)?)
-                .map_or("built in".into(), ToString::to_string);
-            Some(format!("{line:<59} {origin}"))
+        let rules = text::policy(policy).into_iter().filter(|(_, subject)| *subject != porta_policy::Subject::Command);
+        lines.extend(rules.map(|(line, subject)| {
+            format!("{line:<59} {}", notes.origins.get(&subject).map_or("built in".into(), ToString::to_string))
         }));
         lines.join("\n") + "\n"
     }
 
     fn json(&self) -> Value {
-        let Compiled { plan, notes } = &self.compiled;
-        let policy = &plan.policy;
+        let Compiled { roots, policy, target, notes } = &self.compiled;
         let paths = |effect| {
             let rules = policy.files.iter().filter(move |rule| rule.effect == effect);
-            rules.map(|rule| plan.roots.bind(&rule.place).display().to_string()).collect::<Vec<_>>()
+            rules.map(|rule| roots.bind(&rule.place).display().to_string()).collect::<Vec<_>>()
         };
         let limit = |limit| policy.limits.get(&limit).copied().unwrap_or(0);
         let (mode, allow, listen) = match &policy.network {
@@ -139,7 +135,7 @@ impl Explained {
                 "unix": policy.denied_sockets,
             },
             "accepted_gaps": policy.accepted_gaps.iter().copied().map(Gap::name).collect::<Vec<_>>(),
-            "enforcement": format!("Landlock ABI {}, seccomp and namespaces on {}", plan.linux.landlock_abi, plan.linux.arch.target()),
+            "enforcement": format!("Landlock ABI {}, seccomp and namespaces on {}", target.landlock_abi, target.arch.target()),
         })
     }
 }

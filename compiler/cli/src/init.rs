@@ -55,7 +55,7 @@ mounts = ["."]
 
 /// But for the policy's own files, which nothing lifts.
 fn tracked_protected_names() -> Result<Vec<String>, Problems> {
-    let mut names = sources::compile_plain(&current_directory()?)?.plan.policy.protected_names;
+    let mut names = sources::compile_plain(&current_directory()?)?.policy.protected_names;
     names.retain(|name| !sources::DEFAULT_FILES.contains(&&**name) && name != LOCK_FILE);
     let arguments = ["--literal-pathspecs", "ls-files", "-z", "--"].into_iter().chain(names.iter().map(|name| &**name));
     let listing = revision::git(&Vec::from_iter(arguments), 1 << 30).unwrap_or_default();

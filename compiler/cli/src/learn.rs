@@ -23,12 +23,12 @@ pub fn learn(matches: &ArgMatches) -> Outcome {
     let compiled = sources::compile_checked(file.as_deref(), matches, Purpose::Learning)?;
     let mut command = command_line::command(matches)?;
     if command.is_empty() {
-        command.extend(compiled.plan.policy.command.iter().map(OsString::from));
+        command.extend(compiled.policy.command.iter().map(OsString::from));
     }
     if command.is_empty() {
         return Err(Problem::new("there is no command to learn from").help("porta learn -- COMMAND").into());
     }
-    let roots = compiled.plan.roots.clone();
+    let roots = compiled.roots.clone();
     let report = observe(compiled, command).map_err(|error| Problem::new(format!("cannot run porta-exec: {error}")))?;
     let lines = lines_for(&report, &roots);
     if lines.is_empty() {

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use porta_plan::codec;
 use porta_plan::linux::Arch;
 use porta_policy::diff::{self, Area, Change, Side};
-use porta_policy::{Compiled, LOCK_FILE, Problem, Problems, text};
+use porta_policy::{Compiled, LOCK_FILE, Problem, Problems, Target, text};
 
 use crate::sources::{self, Purpose};
 use crate::{Outcome, output};
@@ -16,7 +16,7 @@ use crate::{Outcome, output};
 const MACHINE_CEILING: &str = "/etc/porta/ceiling.toml";
 
 fn path(compiled: &Compiled) -> PathBuf {
-    compiled.plan.roots.project.join(LOCK_FILE)
+    compiled.roots.project.join(LOCK_FILE)
 }
 
 fn read(path: &Path) -> Result<Option<String>, Problem> {
@@ -29,7 +29,11 @@ fn read(path: &Path) -> Result<Option<String>, Problem> {
 /// The same for everyone: with nothing pinned, it is for x86_64 and the newest ABI, whatever this host is.
 fn text(compiled: &Compiled) -> String {
     let targets = compiled.notes.targets().unwrap_or(&[Arch::X86_64]);
-    targets.iter().map(|&arch| text::plan(&compiled.for_arch(arch))).collect::<Vec<_>>().join("\n")
+    targets
+        .iter()
+        .map(|&arch| text::lowered(&compiled.policy, Target { arch, ..compiled.target }))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn write(compiled: &Compiled) -> Outcome {
@@ -56,8 +60,7 @@ pub fn check(compiled: &Compiled) -> Outcome {
 /// Refuses a policy that allows more than the committed one, if there is one.
 pub fn hold_to_lock(compiled: &Compiled) -> Result<(), Problems> {
     let Some(text) = read(&path(compiled))? else { return Ok(()) };
-    let gains =
-        diff::gains(&[&text::parse::side(LOCK_FILE, &text)?.policy], &compiled.plan.policy, &compiled.plan.roots);
+    let gains = diff::gains(&[&text::parse::side(LOCK_FILE, &text)?.policy], &compiled.policy, &compiled.roots);
     refuse(compiled, &gains, LOCK_FILE, "review the change, then run `porta compile --lock`")
 }
 
@@ -71,7 +74,7 @@ pub fn hold_to_ceilings(compiled: &Compiled, matches: &ArgMatches) -> Result<(),
     let asked = matches.try_get_one::<PathBuf>("within").ok().flatten().map(PathBuf::as_path);
     for file in machine.map(|_| Path::new(MACHINE_CEILING)).into_iter().chain(asked) {
         let ceiling = sources::compile_file(file, Purpose::Portable)?;
-        let mut gains = diff::gains(&[&ceiling.plan.policy], &compiled.plan.policy, &compiled.plan.roots);
+        let mut gains = diff::gains(&[&ceiling.policy], &compiled.policy, &compiled.roots);
         // A ceiling bounds what a command can do, and not which command it is.
         gains.retain(|gain| gain.area != Area::Command);
         refuse(compiled, &gains, &file.display().to_string(), "narrow the policy, or ask whoever set the ceiling")?;
@@ -99,13 +102,13 @@ pub fn side_of(
     if bytes.starts_with(codec::MAGIC) {
         let plan =
             codec::decode(bytes).map_err(|error| Problem::new(format!("cannot use the plan {name}: {error}")))?;
-        return Ok(Side::of_plan(&plan));
+        return Ok(Side::of_plan(plan));
     }
     match str::from_utf8(bytes)
         .ok()
         .filter(|text| text.trim_start_matches('\u{feff}').starts_with(text::parse::FIRST_WORD))
     {
         Some(text) => Ok(text::parse::side(name, text)?),
-        None => compile().map(|compiled| Side::of_compiled(&compiled)),
+        None => compile().map(Side::of_compiled),
     }
 }

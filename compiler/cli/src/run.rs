@@ -28,7 +28,7 @@ pub fn up(matches: &ArgMatches) -> Outcome {
     }
     let file = sources::default_file().unwrap_or_else(|| "porta.toml".into());
     let compiled = sources::compile_checked(Some(&file), matches, Purpose::Now)?;
-    let command: Vec<_> = compiled.plan.policy.command.iter().map(OsString::from).collect();
+    let command: Vec<_> = compiled.policy.command.iter().map(OsString::from).collect();
     if command.is_empty() {
         let problem = Problem::new(format!("{} names no command", file.display()));
         return Err(problem.help("add `command = \"PROGRAM\"` under [runtime]").into());
@@ -78,6 +78,6 @@ fn prepare(
     }
     let report = report.map(|path| ["--report".into(), current.join(path).into()]);
     let arguments = report.into_iter().flatten().chain(["--".into()]).chain(command).collect();
-    let (secrets, command_line) = (compiled.notes.literal_secrets, Some(command_line::split()));
-    Ok((compiled.plan, Handoff { secrets, command_line, ..Handoff::default() }, directory, arguments))
+    let (plan, secrets, command_line) = (compiled.plan(), compiled.notes.literal_secrets, Some(command_line::split()));
+    Ok((plan, Handoff { secrets, command_line, ..Handoff::default() }, directory, arguments))
 }

@@ -23,10 +23,10 @@ struct Record {
 
 impl Record {
     fn of(compiled: &Compiled, file: &Path) -> Self {
-        let file = compiled.plan.roots.project.join(file.file_name().unwrap_or_default());
+        let file = compiled.roots.project.join(file.file_name().unwrap_or_default());
         let name = format!("{:08x}", crc32fast::hash(file.as_os_str().as_encoded_bytes()));
         Self {
-            path: compiled.plan.roots.home.join(TRUST_STORE).join(name),
+            path: compiled.roots.home.join(TRUST_STORE).join(name),
             first_line: format!("porta-trust 1 {}\n", Quoted(&file)),
         }
     }
@@ -40,7 +40,7 @@ impl Record {
     }
 
     fn approve(&self, compiled: &Compiled) -> Result<(), Problem> {
-        let text = self.first_line.clone() + &text::head_and_policy(&compiled.plan);
+        let text = self.first_line.clone() + &text::head_and_policy(&compiled.policy, compiled.target);
         let made =
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(self.path.parent().unwrap_or(&self.path));
         let written = made.and_then(|()| output::replace_file(&self.path, b"", text.as_bytes()));
@@ -50,10 +50,11 @@ impl Record {
 
 /// What `compiled` asks for beyond its own directory, and beyond `approved`.
 fn reaches(compiled: &Compiled, approved: Option<(Policy, Option<u8>)>) -> Result<Vec<String>, Problems> {
-    let (plan, plain) = (&compiled.plan, sources::compile_plain(&compiled.plan.roots.project)?);
+    let plain = sources::compile_plain(&compiled.roots.project)?;
     let (approved, approved_abi) = approved.unzip();
-    let olds: Vec<_> = [&plain.plan.policy].into_iter().chain(&approved).collect();
-    let gains = diff::gains(&olds, &plan.policy, &plan.roots).into_iter().filter(|gain| gain.area != Area::Command);
+    let olds: Vec<_> = [&plain.policy].into_iter().chain(&approved).collect();
+    let gains =
+        diff::gains(&olds, &compiled.policy, &compiled.roots).into_iter().filter(|gain| gain.area != Area::Command);
     let mut reaches: Vec<_> = gains.map(|gain| gain.ability).collect();
     // These gain nothing while reads are open, but are still the file reaching out.
     let is_approved = |place: &porta_plan::Place| {
@@ -61,9 +62,9 @@ fn reaches(compiled: &Compiled, approved: Option<(Policy, Option<u8>)>) -> Resul
             .iter()
             .flat_map(|policy| &policy.files)
             .filter(|rule| matches!(rule.effect, Effect::Write | Effect::ReadOnly | Effect::Read));
-        grants.into_iter().any(|rule| plan.roots.bind(place).starts_with(plan.roots.bind(&rule.place)))
+        grants.into_iter().any(|rule| compiled.roots.bind(place).starts_with(compiled.roots.bind(&rule.place)))
     };
-    let outside = plan.policy.files.iter().filter(|rule| {
+    let outside = compiled.policy.files.iter().filter(|rule| {
         matches!(rule.effect, Effect::ReadOnly | Effect::Read)
             && !rule.place.is_in_project()
             && !is_approved(&rule.place)
@@ -73,7 +74,7 @@ fn reaches(compiled: &Compiled, approved: Option<(Policy, Option<u8>)>) -> Resul
         .filter(|ability| !reaches.contains(ability))
         .collect();
     reaches.extend(unsaid);
-    let (abi, hosts) = (plan.linux.landlock_abi, plain.plan.linux.landlock_abi);
+    let (abi, hosts) = (compiled.target.landlock_abi, plain.target.landlock_abi);
     if abi < hosts && approved_abi.flatten().is_none_or(|approved| abi < approved) {
         reaches.push(format!("do what this host's Landlock ABI {hosts} stops and ABI {abi} does not"));
     }

@@ -1,5 +1,6 @@
 //! A policy lowered for Linux: the mount list, the Landlock ruleset and the BPF program.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -156,15 +157,15 @@ pub struct Filter {
     pub program: Vec<Instruction>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Refusal {
-    pub syscall: String,
+    pub syscall: Cow<'static, str>,
     /// All of these must hold.
     pub when: Vec<Condition>,
     pub answer: Answer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
     Fail(Errno),
@@ -180,7 +181,7 @@ impl From<Errno> for Answer {
 }
 
 /// A test of the low 32 bits of one argument.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Condition {
     pub argument: u8,
     pub mask: u32,
@@ -188,7 +189,7 @@ pub struct Condition {
     pub value: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Errno {
     EPERM = 1,
     ENOSYS = 38,

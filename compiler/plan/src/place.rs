@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Quoted;
+use crate::printable::as_plain_word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -33,8 +34,7 @@ pub struct Roots {
 
 impl Place {
     pub fn new(root: Root, path: impl AsRef<Path>) -> Self {
-        let path = path.as_ref();
-        Self { root, path: path.strip_prefix("/").unwrap_or(path).to_owned().into() }
+        Self { root, path: relative(path.as_ref()).to_owned().into() }
     }
 
     pub fn absolute(path: impl AsRef<Path>) -> Self {
@@ -42,7 +42,7 @@ impl Place {
     }
 
     pub fn join(&self, name: impl AsRef<Path>) -> Self {
-        Self::new(self.root, self.path.join(name))
+        Self { root: self.root, path: joined(&self.path, relative(name.as_ref())).into() }
     }
 
     pub fn is_in_project(&self) -> bool {
@@ -51,8 +51,19 @@ impl Place {
 
     /// This place, with `root` standing for its own.
     pub fn under(&self, root: &Path) -> PathBuf {
-        if self.path.as_os_str().is_empty() { root.to_owned() } else { root.join(&*self.path) }
+        if self.path.as_os_str().is_empty() { root.to_owned() } else { joined(root, &self.path) }
     }
+}
+
+fn relative(path: &Path) -> &Path {
+    if path.as_os_str().as_bytes().starts_with(b"/") { path.strip_prefix("/").unwrap_or(path) } else { path }
+}
+
+/// `Path::join` allocates twice.
+fn joined(parent: &Path, name: &Path) -> PathBuf {
+    let mut path = PathBuf::with_capacity(parent.as_os_str().len() + 1 + name.as_os_str().len());
+    path.extend([parent, name]);
+    path
 }
 
 impl Roots {
@@ -96,13 +107,17 @@ impl Roots {
 }
 
 impl fmt::Display for Place {
+    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let root = match self.root {
             Root::Absolute => "/",
             Root::Home => "$HOME",
             Root::Project => "$PROJECT",
         };
-        Quoted(self.under(Path::new(root))).fmt(f)
+        match as_plain_word(self.path.as_os_str()) {
+            Some(path) => [root.trim_end_matches('/'), "/", path].iter().try_for_each(|part| f.write_str(part)),
+            None => Quoted(self.under(Path::new(root))).fmt(f),
+        }
     }
 }
 

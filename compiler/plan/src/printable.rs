@@ -20,6 +20,13 @@ impl Printable<char> {
     }
 }
 
+/// Most words are, and need no closer look.
+#[inline]
+pub(crate) fn as_plain_word(text: &OsStr) -> Option<&str> {
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\');
+    text.to_str().filter(|word| !word.is_empty() && word.as_bytes().iter().all(is_plain))
+}
+
 fn escape(text: &OsStr, also: &[char], f: &mut fmt::Formatter<'_>) -> fmt::Result {
     for chunk in text.as_encoded_bytes().utf8_chunks() {
         for character in chunk.valid().chars() {
@@ -46,9 +53,9 @@ impl<T: AsRef<OsStr>> fmt::Display for Quoted<T> {
         let plain = |character: char| {
             Printable::is_visible(character) && !character.is_whitespace() && !matches!(character, '"' | '\\')
         };
-        match text.to_str() {
-            Some(word) if !word.is_empty() && word.chars().all(plain) => f.write_str(word),
-            _ => {
+        match as_plain_word(text).or_else(|| text.to_str().filter(|word| !word.is_empty() && word.chars().all(plain))) {
+            Some(word) => f.write_str(word),
+            None => {
                 f.write_char('"')?;
                 escape(text, &['"', '\\'], f)?;
                 f.write_char('"')

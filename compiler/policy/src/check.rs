@@ -21,7 +21,8 @@ pub fn check(policy: &Policy, notes: &Notes, roots: &Roots, problems: &mut Probl
         source: Some(index),
     });
     let checker = Checker { policy, notes, rules: Rules::new(bound.collect()), files: &files };
-    for rule in &files {
+    // Most rules close a path, and there is only one that cannot be closed.
+    for rule in files.iter().filter(|rule| rule.effect != Effect::Close || rule.place.path.as_os_str().is_empty()) {
         let problem = checker.file(rule, &roots.bind(&rule.place));
         problems.extend(problem.map(|problem| notes.locate(problem, &Subject::File(rule.effect, rule.place.clone()))));
     }

@@ -1,6 +1,9 @@
 //! The compiler: sources, to a policy, to a plan. What it needs of the host comes in through [`Host`].
 #![forbid(unsafe_code)]
 
+// For the parsers that pest generates. With its `std` feature it reads /proc at every start.
+extern crate alloc;
+
 pub mod diff;
 pub mod source;
 pub mod text;
@@ -15,7 +18,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use porta_plan::linux::Arch;
-use porta_plan::{Plan, Roots};
+use porta_plan::{Plan, Policy, Roots};
 
 pub use problem::{Problem, Problems};
 pub use resolve::{Notes, Subject};
@@ -63,15 +66,18 @@ pub struct Request<'a> {
     pub grants_must_exist: bool,
 }
 
+/// A policy that has passed every check. It is lowered only when a plan is wanted.
 pub struct Compiled {
-    pub plan: Plan,
+    pub roots: Roots,
+    pub policy: Policy,
+    pub target: Target,
     pub notes: Notes,
 }
 
 impl Compiled {
-    pub fn for_arch(&self, arch: Arch) -> Plan {
-        let linux = lower::lower(&self.plan.policy, Target { arch, landlock_abi: self.plan.linux.landlock_abi });
-        Plan { linux, ..self.plan.clone() }
+    pub fn plan(&self) -> Plan {
+        let linux = lower::lower(&self.policy, self.target);
+        Plan { roots: self.roots.clone(), policy: self.policy.clone(), linux }
     }
 }
 
@@ -97,6 +103,5 @@ pub fn compile(
         arch: notes.targets.first().copied().filter(|_| !notes.targets.contains(&target.arch)).unwrap_or(target.arch),
         landlock_abi: notes.landlock_abi.unwrap_or(target.landlock_abi),
     };
-    let linux = lower::lower(&policy, target);
-    if problems.is_empty() { Ok(Compiled { plan: Plan { roots, policy, linux }, notes }) } else { Err(problems) }
+    if problems.is_empty() { Ok(Compiled { roots, policy, target, notes }) } else { Err(problems) }
 }

@@ -2,26 +2,28 @@
 
 use porta_plan::{Access, Effect, Endpoint, Host, HostRule, Lookup, Network, Pattern, Proxy, Rule, Rules};
 
+use crate::lower::mounts;
 use crate::source::Kind;
 use crate::{Compiled, Problem, Subject};
 
 pub fn warnings(compiled: &Compiled) -> Vec<Problem> {
-    let Compiled { plan, notes } = compiled;
+    let Compiled { roots, policy, target, notes } = compiled;
     let own = || notes.origins.iter().filter(|(_, origin)| origin.kind() != Kind::Preset);
     if !own().any(|(subject, _)| {
         matches!(subject, Subject::Allow(_) | Subject::Deny(_))
-            || matches!(subject, Subject::File(effect, _) if *effect != Effect::Write)
+            || matches!(subject, Subject::File(effect, place) if *effect != Effect::Write && !policy.sources.contains(place))
     }) {
         return Vec::new();
     }
-    let bound = plan.linux.mounts.iter().filter(|rule| rule.lookup != Lookup::Link);
+    let mounts = mounts::list(policy, target.landlock_abi);
+    let bound = mounts.iter().filter(|rule| rule.lookup != Lookup::Link);
     let rules = Rules::new(
-        bound.map(|rule| Rule { path: plan.roots.bind(&rule.place), effect: rule.effect, source: None }).collect(),
+        bound.map(|rule| Rule { path: roots.bind(&rule.place), effect: rule.effect, source: None }).collect(),
     );
     let found = own().filter_map(|(subject, origin)| {
-        let reason = match (subject, &plan.policy.network) {
-            (Subject::File(effect, place), _) if !plan.policy.sources.contains(place) => {
-                file(&rules, *effect, &plan.roots.bind(place))
+        let reason = match (subject, &policy.network) {
+            (Subject::File(effect, place), _) if !policy.sources.contains(place) => {
+                file(&rules, *effect, &roots.bind(place))
             }
             (Subject::Allow(rule), Network::Proxy(proxy)) if !is_bound(proxy, rule) => allowed(proxy, rule),
             (Subject::Deny(rule), Network::Proxy(proxy)) => denied(proxy, rule),

@@ -55,11 +55,12 @@ impl<'a> Placed<'a> {
 }
 
 pub fn gains(olds: &[&Policy], new: &Policy, placements: &[Roots]) -> Vec<Change> {
-    let (old_lists, new_list) = (olds.iter().map(|old| listed(old)).collect::<Vec<_>>(), listed(new));
     let (mut changes, mut seen) = (Vec::new(), BTreeSet::new());
-    if old_lists.contains(&new_list) {
+    if olds.iter().any(|old| mounts::inputs(old) == mounts::inputs(new) && old.repository_names == new.repository_names)
+    {
         return changes;
     }
+    let (old_lists, new_list) = (olds.iter().map(|old| listed(old)).collect::<Vec<_>>(), listed(new));
     for roots in placements {
         let olds: Vec<_> = olds.iter().zip(&old_lists).map(|(old, list)| Placed::new(old, list, roots)).collect();
         let new = Placed::new(new, &new_list, roots);

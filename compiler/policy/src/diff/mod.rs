@@ -10,11 +10,13 @@ mod settings;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::path::PathBuf;
 
+use porta_plan::linux::{Arch, NEWEST_ABI};
 use porta_plan::{Endpoint, Place, Plan, Policy, Roots};
 
-use crate::{Compiled, Subject, text};
+use crate::{Compiled, Subject, Target, lower, text};
 pub use files::shown;
 
 /// A policy, and what else is known of where it came from.
@@ -22,10 +24,10 @@ pub use files::shown;
 pub struct Side {
     pub policy: Policy,
     /// As `file:line`.
-    pub origins: BTreeMap<Subject, String>,
+    pub origins: BTreeMap<Subject, Box<dyn Display>>,
     pub landlock_abi: Option<u8>,
-    /// The lines of the filter that no rule of a policy changes.
-    refused_calls: BTreeSet<String>,
+    /// What a stored plan refuses on every host, as lines. Another version of porta may have made it.
+    pub(crate) stored_calls: Option<Vec<String>>,
     literal_secrets: BTreeMap<String, String>,
 }
 
@@ -70,24 +72,28 @@ pub enum Example {
 }
 
 impl Side {
-    pub fn of_plan(plan: &Plan) -> Self {
-        let mut side =
-            Self { policy: plan.policy.clone(), landlock_abi: Some(plan.linux.landlock_abi), ..Self::default() };
-        text::refused_on_every_host(&plan.linux).for_each(|line| side.note_line(&line));
-        side
+    pub fn of_plan(Plan { policy, linux, .. }: Plan) -> Self {
+        let stored_calls = Some(text::refused_on_every_host(&linux).collect());
+        Self { policy, landlock_abi: Some(linux.landlock_abi), stored_calls, ..Self::default() }
     }
 
-    pub fn of_compiled(compiled: &Compiled) -> Self {
-        let origins =
-            compiled.notes.origins.iter().map(|(subject, origin)| (subject.clone(), origin.to_string())).collect();
-        Self { origins, literal_secrets: compiled.notes.literal_secrets.clone(), ..Self::of_plan(&compiled.plan) }
+    pub fn of_compiled(Compiled { policy, target, notes, .. }: Compiled) -> Self {
+        let origins = notes.origins.into_iter().map(|(subject, origin)| (subject, Box::new(origin) as _)).collect();
+        let (landlock_abi, literal_secrets) = (Some(target.landlock_abi), notes.literal_secrets);
+        Self { policy, origins, landlock_abi, stored_calls: None, literal_secrets }
     }
 
-    pub(crate) fn note_line(&mut self, line: &str) {
+    /// The calls that are refused whatever the policy says.
+    fn refused_calls(&self) -> BTreeSet<String> {
+        let lowered = || {
+            let target = Target { arch: Arch::X86_64, landlock_abi: self.landlock_abi.unwrap_or(NEWEST_ABI) };
+            text::refused_on_every_host(&lower::unassembled(&self.policy, target)).collect()
+        };
         let follows_other_rules =
             |call: &&str| ["socket", "send", "open ", "openat"].iter().any(|start| call.starts_with(start));
-        self.refused_calls
-            .extend(line.strip_prefix("seccomp refuse ").filter(|call| !follows_other_rules(call)).map(str::to_owned));
+        let lines = self.stored_calls.clone().unwrap_or_else(lowered);
+        let calls = lines.iter().filter_map(|line| line.strip_prefix("seccomp refuse "));
+        calls.filter(|call| !follows_other_rules(call)).map(str::to_owned).collect()
     }
 }
 
@@ -149,8 +155,9 @@ pub fn side_gains(old: &Side, new: &Side, here: &Roots) -> Vec<Change> {
     let mut changes = gains(&[&old.policy], &new.policy, here);
     let other =
         |area, ability: String| Change { given_by: None, refused_by: None, ..Change::new(area, ability, Subject::Why) };
-    let calls = old.refused_calls.difference(&new.refused_calls);
-    changes.extend(calls.map(|call| {
+    let is_stored = old.stored_calls.is_some() || new.stored_calls.is_some();
+    let calls = if is_stored { &old.refused_calls() - &new.refused_calls() } else { BTreeSet::new() };
+    changes.extend(calls.iter().map(|call| {
         other(
             Area::SystemCalls,
             format!("call {}", porta_plan::Printable(call.rsplit_once(' ').map_or(&**call, |(call, _)| call))),

@@ -144,8 +144,7 @@ fn no_gain_means_that_nothing_is_gained_and_each_example_is_true() {
         let old_flags = flags(&mut random);
         let new_flags = edited(&old_flags, &mut random);
         let (Some(old), Some(new)) = (compile(&old_flags), compile(&new_flags)) else { continue };
-        let (roots, old, new, case) =
-            (&new.plan.roots, &old.plan.policy, &new.plan.policy, format!("{old_flags:?} -> {new_flags:?}"));
+        let (roots, old, new, case) = (&new.roots, &old.policy, &new.policy, format!("{old_flags:?} -> {new_flags:?}"));
         let changes = gains(&[old], new, roots);
         if changes.is_empty() && old != new {
             assert_nothing_is_gained(old, new, roots, &case);
@@ -164,8 +163,9 @@ fn no_gain_means_that_nothing_is_gained_and_each_example_is_true() {
 fn the_text_of_a_plan_reads_back_as_its_policy() {
     let mut random = fastrand::Rng::with_seed(9);
     for compiled in (0..300).filter_map(|_| compile(&flags(&mut random))) {
-        let side = text::parse::side("porta.plan", &text::plan(&compiled.plan)).unwrap();
-        assert_eq!(side.policy, compiled.plan.policy);
-        assert_eq!(side.refused_calls, Side::of_plan(&compiled.plan).refused_calls);
+        let side = text::parse::side("porta.plan", &text::plan(&compiled.plan())).unwrap();
+        assert_eq!(side.policy, compiled.policy);
+        assert_eq!(side.refused_calls(), Side::of_plan(compiled.plan()).refused_calls());
+        assert_eq!(side.refused_calls(), Side::of_compiled(compiled).refused_calls());
     }
 }

@@ -34,6 +34,16 @@ struct Lowering<'a> {
 }
 
 pub fn lower(policy: &Policy, target: Target) -> Linux {
+    let mut linux = unassembled(policy, target);
+    let all = [&mut linux.with_namespaces, &mut linux.without_namespaces, &mut linux.without_broker];
+    for Confinement { seccomp, .. } in all.into_iter().chain(&mut linux.proxy) {
+        seccomp.program = bpf::assemble(&seccomp.refusals, target.arch);
+    }
+    linux
+}
+
+/// With no BPF programs, which the text does not show.
+pub fn unassembled(policy: &Policy, target: Target) -> Linux {
     let Target { arch, landlock_abi: abi } = target;
     let mounts = mounts::list(policy, abi);
     let confine =
@@ -57,12 +67,12 @@ pub fn lower(policy: &Policy, target: Target) -> Linux {
 fn confine_proxy(target: Target) -> Confinement {
     let lowering =
         Lowering { policy: &Policy::default(), abi: target.landlock_abi, namespaces: false, may_use_broker: false };
-    let seccomp = filter(syscalls::for_proxy(lowering, target.arch), target.arch);
+    let seccomp = filter(syscalls::for_proxy(lowering, target.arch));
     Confinement { gaps: BTreeSet::new(), landlock: landlock::for_proxy(lowering), seccomp, broker: None }
 }
 
-fn filter(refusals: Vec<Refusal>, arch: Arch) -> Filter {
-    Filter { program: bpf::assemble(&refusals, arch), refusals }
+fn filter(refusals: Vec<Refusal>) -> Filter {
+    Filter { refusals, program: Vec::new() }
 }
 
 impl Lowering<'_> {
@@ -70,7 +80,7 @@ impl Lowering<'_> {
         Confinement {
             gaps: self.gaps(),
             landlock: landlock::ruleset(self, mounts),
-            seccomp: filter(syscalls::refusals(self, arch), arch),
+            seccomp: filter(syscalls::refusals(self, arch)),
             broker: self.duties().map(|duties| Broker { duties, landlock: landlock::for_broker(self, mounts) }),
         }
     }

@@ -1,5 +1,7 @@
 //! The mount list: the policy's file rules, with what Linux itself needs and each protected name spelt out.
 
+use std::collections::BTreeSet;
+
 use porta_plan::{Effect, FileRule, Fresh, Lookup, Place, Policy, ReadPolicy};
 
 use super::abi;
@@ -39,24 +41,30 @@ pub fn list(policy: &Policy, abi: u8) -> Vec<FileRule> {
     list
 }
 
+/// All that [`of_policy`] depends on.
+pub fn inputs(policy: &Policy) -> (&BTreeSet<FileRule>, &BTreeSet<String>, ReadPolicy, bool) {
+    (&policy.files, &policy.protected_names, policy.reads, policy.private_tmp)
+}
+
 /// In no order, and without the policy's sources.
 pub fn of_policy(policy: &Policy, abi: u8) -> Vec<FileRule> {
+    let (files, protected_names, reads, private_tmp) = inputs(policy);
     let rule = |effect, place| FileRule { effect, place, lookup: Lookup::Follow };
     let system = |effect, path: &str| rule(effect, Place::absolute(path));
     let needed = |rule: &&FileRule| rule.effect != Effect::HideSockets || abi < abi::RESOLVE_UNIX;
-    let mut list: Vec<_> = policy.files.iter().filter(needed).cloned().collect();
+    let mut list: Vec<_> = files.iter().filter(needed).cloned().collect();
 
     let fresh = [(Fresh::Dev, "/dev"), (Fresh::Pts, "/dev/pts"), (Fresh::Shm, "/dev/shm"), (Fresh::Proc, "/proc")];
     list.extend(fresh.map(|(fresh, path)| system(Effect::Fresh(fresh), path)));
     list.extend(DEVICES.map(|path| system(Effect::Device, path)));
-    list.push(system(if policy.private_tmp { Effect::Fresh(Fresh::Tmp) } else { Effect::Write }, "/tmp"));
-    match policy.reads {
+    list.push(system(if private_tmp { Effect::Fresh(Fresh::Tmp) } else { Effect::Write }, "/tmp"));
+    match reads {
         ReadPolicy::Open => list.push(system(Effect::System, "/")),
         ReadPolicy::Strict => list.extend(SYSTEM.iter().map(|path| system(Effect::System, path))),
     }
 
-    for mount in policy.files.iter().filter(|rule| rule.effect == Effect::Write) {
-        list.extend(policy.protected_names.iter().map(|name| rule(Effect::Protect, mount.place.join(name))));
+    for mount in files.iter().filter(|rule| rule.effect == Effect::Write) {
+        list.extend(protected_names.iter().map(|name| rule(Effect::Protect, mount.place.join(name))));
         list.push(rule(Effect::Repositories, mount.place.clone()));
     }
     list

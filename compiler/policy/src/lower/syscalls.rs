@@ -65,8 +65,8 @@ pub const fn of_type(kind: u32) -> Condition {
 pub struct Refusals(Vec<Refusal>);
 
 impl Refusals {
-    pub fn add(&mut self, syscall: &str, when: &[Condition], answer: impl Into<Answer>) {
-        self.0.push(Refusal { syscall: syscall.to_owned(), when: when.to_vec(), answer: answer.into() });
+    pub fn add(&mut self, syscall: &'static str, when: &[Condition], answer: impl Into<Answer>) {
+        self.0.push(Refusal { syscall: syscall.into(), when: when.to_vec(), answer: answer.into() });
     }
 }
 

@@ -1,5 +1,6 @@
 //! Paths to places, and the rules on them.
 
+use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
 use porta_plan::{Effect, FileRule, Lookup, Place, Root};
@@ -31,8 +32,7 @@ impl Resolver<'_> {
     /// Places a path that is taken away. Its symlinks stay in it, for the launch to follow as they are then.
     pub(super) fn guarded(&self, spelling: &Spelling, origin: &Origin) -> Place {
         let (Spelling::UnderHome(written) | Spelling::Plain(written)) = spelling;
-        let climbs = written.components().any(|part| part == Component::ParentDir);
-        let tidy = |path: &Path| path.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>();
+        let climbs = parts(written).any(|part| part == b"..");
         match spelling {
             Spelling::UnderHome(path) if !climbs => return Place::new(Root::Home, tidy(path)),
             // A preset means the same file wherever it is used.
@@ -41,7 +41,7 @@ impl Resolver<'_> {
             }
             _ => {}
         }
-        let path = tidy(&spelling.absolute(origin, &self.roots.home));
+        let path = tidy(&spelling.absolute(origin, &self.roots.home)).into_owned();
         let climbed = path.ancestors().find(|ancestor| ancestor.ends_with(".."));
         match climbed.and_then(|climbed| Some((climbed, path.strip_prefix(climbed).ok()?))) {
             Some((climbed, rest)) => self.placed(spelling, origin, &tidy(&self.host.locate(climbed).path.join(rest))),
@@ -153,6 +153,17 @@ impl Resolver<'_> {
                     .push(Problem::new(format!("`{word}` is not protected")).at(&origin).suggest(&word, known));
             }
         }
+    }
+}
+
+fn parts(path: &Path) -> impl Iterator<Item = &[u8]> {
+    path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/')
+}
+
+fn tidy(path: &Path) -> Cow<'_, Path> {
+    match parts(path).skip(path.is_absolute().into()).any(|part| matches!(part, b"" | b".")) {
+        true => Cow::Owned(path.components().filter(|part| *part != Component::CurDir).collect()),
+        false => Cow::Borrowed(path),
     }
 }
 

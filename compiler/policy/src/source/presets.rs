@@ -1,7 +1,8 @@
 //! Finding the presets that the sources name, and those that they extend.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use super::{Entry, Kind, Origin, PresetName, Setting, Spelling, file};
 use crate::{Host, Problem, Problems};
@@ -46,10 +47,14 @@ impl Loader<'_> {
         self.entries.extend(entries);
     }
 
-    fn built_in(&mut self, name: &str, text: &str) {
+    fn built_in(&mut self, name: &'static str, text: &str) {
+        // A diff, a ceiling and the question of trust each compile a second policy.
+        static PARSED: Mutex<BTreeMap<&str, Vec<Entry>>> = Mutex::new(BTreeMap::new());
         if self.loaded.insert(name.into()) {
-            let (entries, _) =
-                file::read_text(Kind::Preset, format!("preset {name}"), text, Path::new("/"), self.problems);
+            let parse =
+                || file::read_text(Kind::Preset, format!("preset {name}"), text, Path::new("/"), self.problems).0;
+            let entries =
+                PARSED.lock().unwrap_or_else(PoisonError::into_inner).entry(name).or_insert_with(parse).clone();
             self.add(entries);
         }
     }

@@ -25,7 +25,7 @@ pub fn side(name: &str, text: &str) -> Result<Side, Problem> {
         Problem::new(format!("{name}:{number}: {what}")).help("write it again with `porta compile --lock`")
     };
     let (mut policies, mut side, mut section) = (Vec::<Policy>::new(), Side::default(), "");
-    let mut numbers = HashMap::new();
+    let (mut numbers, mut lines_on_every_host) = (HashMap::new(), Vec::new());
     for (number, line) in
         (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.trim().is_empty())
     {
@@ -48,18 +48,20 @@ pub fn side(name: &str, text: &str) -> Result<Side, Problem> {
                 words(line).and_then(|words| add(policy, &words)).ok_or_else(|| fault(number, "this is not a rule"))?;
                 numbers.entry(line).or_insert(number);
             }
-            "[on every host]" => side.note_line(line),
+            "[on every host]" => lines_on_every_host.push(line.to_owned()),
             _ => {}
         }
     }
+    side.stored_calls = Some(lines_on_every_host);
     policies.dedup();
     side.policy = match <[Policy; 1]>::try_from(policies) {
         Ok([policy]) if !numbers.is_empty() => policy,
         _ => return Err(fault(1, "it must hold one policy, the same for every target")),
     };
     let placed =
-        super::policy(&side.policy).into_iter().filter_map(|(line, subject)| Some((subject?, *numbers.get(&*line)?)));
-    side.origins.extend(placed.map(|(subject, number)| (subject, format!("{}:{number}", Printable(name)))));
+        super::policy(&side.policy).into_iter().filter_map(|(line, subject)| Some((subject, *numbers.get(&*line)?)));
+    side.origins
+        .extend(placed.map(|(subject, number)| (subject, Box::new(format!("{}:{number}", Printable(name))) as _)));
     Ok(side)
 }
 

@@ -1,0 +1,167 @@
+//! The text of the Linux lowerings. What all three have in common is said once.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display, Formatter, Write};
+use std::hash::Hash;
+
+use foldhash::HashSet;
+use porta_plan::linux::{Answer, Broker, Condition, Confinement, Linux, Refusal, Ruleset, rights};
+use porta_plan::{Effect, Gap, Lookup, Quoted};
+
+use super::file_verb;
+
+const X32: &str = "seccomp refuse x32 ENOSYS";
+
+pub fn write(out: &mut String, linux: &Linux) -> fmt::Result {
+    let all = [&linux.with_namespaces, &linux.without_namespaces, &linux.without_broker].map(lines);
+    let [first, second, third] = &all;
+    let shared = in_all([first, second, third]);
+    let only = |out: &mut String, lines: &[Line<'_>], is_shared| {
+        lines.iter().filter(|line| shared.contains(line) == is_shared).try_for_each(|line| writeln!(out, "{line}"))
+    };
+
+    out.push_str("\n[on every host]\n");
+    only(out, first, true)?;
+    out.push_str("\n[with namespaces]\n");
+    mounts(out, linux)?;
+    only(out, first, false)?;
+    out.push_str("\n[without namespaces]\n");
+    only(out, second, false)?;
+    out.push_str("\n[without namespaces or the broker]\n");
+    for gap in [Gap::ClosedPaths, Gap::ProtectedNames, Gap::ReadOnlyMounts] {
+        writeln!(out, "gap {gap} if-inside-writable")?;
+    }
+    only(out, third, false)?;
+    if let Some(proxy) = &linux.proxy {
+        out.push_str("\n[porta-proxy itself]\n");
+        lines(proxy).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    }
+    Ok(())
+}
+
+pub fn refused_on_every_host(linux: &Linux) -> impl Iterator<Item = String> {
+    let all = [&linux.with_namespaces, &linux.without_namespaces, &linux.without_broker];
+    let shared = in_all(all.map(|confinement| &*confinement.seccomp.refusals));
+    shared.into_iter().map(|refusal| Line::Seccomp(refusal).to_string()).chain([X32.into()])
+}
+
+fn in_all<T: Eq + Hash>([first, rest @ ..]: [&[T]; 3]) -> HashSet<&T> {
+    rest.iter().fold(first.iter().collect(), |shared, list| list.iter().filter(|one| shared.contains(one)).collect())
+}
+
+fn mounts(out: &mut String, linux: &Linux) -> fmt::Result {
+    for namespace in &linux.namespaces {
+        writeln!(out, "namespace {}", format!("{namespace:?}").to_lowercase())?;
+    }
+    out.push_str("mount read-only /\n");
+    for rule in linux.mounts.iter().filter(|rule| rule.effect != Effect::System) {
+        let if_absent = match (rule.effect, rule.lookup) {
+            (Effect::Fresh(_) | Effect::Repositories, _) => "",
+            (Effect::Protect, _) => " if-absent=hold",
+            (Effect::Close, _) => " if-absent=watch",
+            (_, Lookup::Required) => " if-absent=refuse",
+            _ => " if-absent=skip",
+        };
+        writeln!(out, "mount {} {}{if_absent}", file_verb(rule), rule.place)?;
+    }
+    if linux.hide_bound_sockets {
+        out.push_str("mount cover-sockets $XDG_RUNTIME_DIR if-absent=skip\nmount cover-bound-sockets\n");
+    }
+    Ok(())
+}
+
+/// Most are refusals, and are compared before they are spelt out.
+#[derive(PartialEq, Eq, Hash)]
+enum Line<'a> {
+    Text(Cow<'static, str>),
+    Seccomp(&'a Refusal),
+}
+
+fn lines(confinement: &Confinement) -> Vec<Line<'_>> {
+    let Confinement { gaps, landlock, seccomp, broker } = confinement;
+    let text = |line: String| Line::Text(line.into());
+    let mut lines: Vec<_> =
+        gaps.iter().map(|gap| format!("gap {gap}")).chain(ruleset("", landlock)).map(text).collect();
+    lines.extend(["seccomp kill other-architectures", X32].map(|line| Line::Text(line.into())));
+    lines.extend(seccomp.refusals.iter().map(Line::Seccomp));
+    if let Some(Broker { duties, landlock }) = broker {
+        let named =
+            [(duties.writes, "writes"), (duties.host, "host"), (duties.network, "network"), (duties.explains, "why")];
+        let duties = named.iter().filter(|(has, _)| *has).map(|(_, name)| format!("broker duty {name}"));
+        lines.extend(duties.chain(ruleset("broker ", landlock)).map(text));
+    }
+    lines
+}
+
+fn ruleset(whose: &str, landlock: &Ruleset) -> impl Iterator<Item = String> {
+    let handled = [
+        ("handle", Bits(landlock.handled_fs, FS)),
+        ("handle", Bits(landlock.handled_net, NET)),
+        ("scope", Bits(landlock.scopes, SCOPES)),
+    ];
+    let handled = handled.into_iter().filter(|(_, bits)| bits.0 != 0);
+    let paths = landlock.paths.iter().map(move |grant| {
+        let around = if grant.around_closed { " around-closed" } else { "" };
+        let unless = if grant.unless_guarded { " read-only-if-guarded" } else { "" };
+        format!("{whose}landlock allow {} {}{around}{unless}", grant.place, Bits(grant.rights, FS))
+    });
+    let ports = landlock.ports.iter();
+    let ports =
+        ports.map(move |grant| format!("{whose}landlock allow port {} {}", grant.port, Bits(grant.rights, NET)));
+    handled.map(move |(verb, bits)| format!("{whose}landlock {verb} {bits}")).chain(paths).chain(ports)
+}
+
+impl Display for Line<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Refusal { syscall, when, answer } = match self {
+            Self::Text(text) => return f.write_str(text),
+            Self::Seccomp(refusal) => refusal,
+        };
+        f.write_str(match answer {
+            Answer::Fail(_) => "seccomp refuse ",
+            Answer::Pretend => "seccomp pretend ",
+            Answer::Broker => "seccomp broker ",
+        })?;
+        Quoted(&**syscall).fmt(f)?;
+        for &Condition { argument, mask, equal, value } in when {
+            write!(f, " arg{argument}")?;
+            if mask != u32::MAX {
+                write!(f, "&{mask:#x}")?;
+            }
+            write!(f, "{}{value:#x}", if equal { "==" } else { "!=" })?;
+        }
+        if let Answer::Fail(errno) = answer { write!(f, " {errno:?}") } else { Ok(()) }
+    }
+}
+
+type BitNames = &'static [(u64, &'static str)];
+
+struct Bits(u64, BitNames);
+
+impl Display for Bits {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let names = self.1.iter().filter(|(bit, _)| self.0 & bit != 0).map(|(_, name)| *name);
+        f.write_str(&names.collect::<Vec<_>>().join(","))
+    }
+}
+
+const FS: BitNames = &[
+    (rights::EXECUTE, "execute"),
+    (rights::READ_FILE, "read"),
+    (rights::READ_DIR, "list"),
+    (rights::WRITE_FILE, "write"),
+    (rights::TRUNCATE, "truncate"),
+    (rights::MAKE, "make"),
+    (rights::REMOVE, "remove"),
+    (rights::REFER, "move"),
+    (rights::MAKE_DEVICE, "make-device"),
+    (rights::IOCTL_DEV, "ioctl"),
+    (rights::RESOLVE_UNIX, "connect-unix"),
+];
+const NET: BitNames = &[
+    (rights::BIND_TCP, "bind-tcp"),
+    (rights::CONNECT_TCP, "connect-tcp"),
+    (rights::BIND_UDP, "bind-udp"),
+    (rights::SEND_UDP, "send-udp"),
+];
+const SCOPES: BitNames = &[(rights::SCOPE_ABSTRACT_SOCKETS, "abstract-sockets"), (rights::SCOPE_SIGNALS, "signals")];

@@ -66,19 +66,14 @@ fn load(word: &Path) -> Result<Side, Problems> {
 
 /// `change` is something that `with` allows and `without` does not. Its source is the line that differs.
 fn line(change: &Change, verb: &str, without: &Side, with: &Side, with_is_new: bool) -> Line {
-    let only = |subject: &Subject, side: &Side, other: &Side| {
-        side.origins.get(subject).filter(|_| !other.origins.contains_key(subject)).map(ToString::to_string)
-    };
+    let only =
+        |subject: &Subject, side: &Side, other: &Side| side.origin(subject).filter(|_| other.origin(subject).is_none());
     let lifted = change.refused_by.as_ref().and_then(|subject| only(&subject.lifted(), with, without));
     let given = lifted.or_else(|| only(change.given_by.as_ref()?, with, without));
     let refused = change.refused_by.as_ref().and_then(|subject| only(subject, without, with));
     let (in_new, in_old, new) = if with_is_new { (given, refused, with) } else { (refused, given, without) };
-    let changed = || {
-        [&change.given_by, &change.refused_by]
-            .into_iter()
-            .flatten()
-            .find_map(|subject| new.origins.get(subject).map(ToString::to_string))
-    };
+    let changed =
+        || [&change.given_by, &change.refused_by].into_iter().flatten().find_map(|subject| new.origin(subject));
     let source = in_new.or(in_old.map(|origin| format!("removed from {origin}"))).or_else(changed);
     Line { area: change.area.name(), sentence: format!("{verb} {}", change.ability), source }
 }

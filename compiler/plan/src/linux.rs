@@ -103,7 +103,7 @@ pub struct Ruleset {
     pub ports: Vec<PortGrant>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PathGrant {
     pub place: Place,
     pub lookup: Lookup,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::Quoted;
 use crate::printable::as_plain_word;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Root {
     Absolute,
@@ -19,7 +19,7 @@ pub enum Root {
     Project,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub root: Root,
     /// Relative to the root; empty for the root itself. It may start with `..`.
@@ -122,7 +122,7 @@ impl fmt::Display for Place {
 }
 
 /// A path that need not be UTF-8: its bytes in a binary plan, a string in JSON.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RawPath(OsString);
 
 impl From<PathBuf> for RawPath {

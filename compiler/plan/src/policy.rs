@@ -113,7 +113,7 @@ pub enum Fresh {
 }
 
 /// How the launch finds a rule's path, and what it does when the path is not as it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Lookup {
     /// Absent, or reached through a symlink: the run is refused.

@@ -10,21 +10,22 @@ mod settings;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use porta_plan::linux::{Arch, NEWEST_ABI};
 use porta_plan::{Endpoint, Place, Plan, Policy, Roots};
 
-use crate::{Compiled, Subject, Target, lower, text};
+use crate::source::Origin;
+use crate::{Compiled, Notes, Subject, Target, lower, text};
 pub use files::shown;
 
 /// A policy, and what else is known of where it came from.
 #[derive(Default)]
 pub struct Side {
     pub policy: Policy,
-    /// As `file:line`.
-    pub origins: BTreeMap<Subject, Box<dyn Display>>,
+    /// Where each rule was written; or, for a side that was read from a plan's text, its `file:line` there.
+    origins: BTreeMap<Subject, Origin>,
+    pub(crate) lines: BTreeMap<Subject, String>,
     pub landlock_abi: Option<u8>,
     /// What a stored plan refuses on every host, as lines. Another version of porta may have made it.
     pub(crate) stored_calls: Option<Vec<String>>,
@@ -78,9 +79,13 @@ impl Side {
     }
 
     pub fn of_compiled(Compiled { policy, target, notes, .. }: Compiled) -> Self {
-        let origins = notes.origins.into_iter().map(|(subject, origin)| (subject, Box::new(origin) as _)).collect();
-        let (landlock_abi, literal_secrets) = (Some(target.landlock_abi), notes.literal_secrets);
-        Self { policy, origins, landlock_abi, stored_calls: None, literal_secrets }
+        let Notes { origins, literal_secrets, .. } = notes;
+        Self { policy, origins, landlock_abi: Some(target.landlock_abi), literal_secrets, ..Self::default() }
+    }
+
+    /// As `file:line`.
+    pub fn origin(&self, subject: &Subject) -> Option<String> {
+        self.origins.get(subject).map(ToString::to_string).or_else(|| self.lines.get(subject).cloned())
     }
 
     /// The calls that are refused whatever the policy says.

@@ -9,7 +9,7 @@ use super::{Area, Change};
 use crate::Subject;
 
 pub fn gains(old: &Policy, new: &Policy) -> Vec<Change> {
-    let mut changes = environment(old, new);
+    let mut changes = if old.env == new.env { Vec::new() } else { environment(old, new) };
     if old.command != new.command {
         let words: Vec<_> = new.command.iter().map(|word| Quoted(word).to_string()).collect();
         let ability = if words.is_empty() { "be any command".into() } else { format!("run {}", words.join(" ")) };

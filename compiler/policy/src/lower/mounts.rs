@@ -36,7 +36,7 @@ pub fn list(policy: &Policy, abi: u8) -> Vec<FileRule> {
         lookup: Lookup::Follow,
     }));
     let phase = |rule: &FileRule| rule.effect.max(Effect::Socket);
-    list.sort_by(|a, b| (phase(a), &a.place, a.effect, a.lookup).cmp(&(phase(b), &b.place, b.effect, b.lookup)));
+    list.sort_unstable_by(|a, b| (phase(a), &a.place, a.effect, a.lookup).cmp(&(phase(b), &b.place, b.effect, b.lookup)));
     list.dedup();
     list
 }

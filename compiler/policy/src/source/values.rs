@@ -42,13 +42,13 @@ impl<'a> Match<'a> {
     pub fn get(&self, rule: Rule) -> Option<&'a str> {
         self.all(rule).next()
     }
+}
 
-    fn spelling(&self, rest: Rule) -> Spelling {
-        let literal = self.get(rest).unwrap_or_default();
-        match self.get(Rule::home) {
-            Some(_) => Spelling::UnderHome(literal.trim_start_matches('/').into()),
-            None => Spelling::Plain(literal.into()),
-        }
+/// Of a path that the grammar has passed.
+fn spelling(path: &str) -> Spelling {
+    match path.strip_prefix('~') {
+        Some(rest) => Spelling::UnderHome(rest.trim_start_matches('/').into()),
+        None => Spelling::Plain(path.into()),
     }
 }
 
@@ -71,14 +71,14 @@ fn refuse_unexpanded(text: &str) -> Result<(), Problem> {
 
 pub fn path(text: &str) -> Result<Spelling, Problem> {
     refuse_unexpanded(text)?;
-    Ok(Match::of(Rule::path, text, MAX_PATH_BYTES, || not_a_path(text))?.spelling(Rule::literal))
+    Match::of(Rule::path, text, MAX_PATH_BYTES, || not_a_path(text)).map(|_| spelling(text))
 }
 
 pub fn mount(text: &str) -> Parsed {
     refuse_unexpanded(text)?;
-    let found = Match::of(Rule::mount, text, MAX_PATH_BYTES, || not_a_path(text))?;
-    let writable = found.get(Rule::read_only).is_none();
-    Ok(Some(Setting::Mount { path: found.spelling(Rule::mount_literal), writable }))
+    Match::of(Rule::mount, text, MAX_PATH_BYTES, || not_a_path(text))?;
+    let read_only = text.strip_suffix(":ro");
+    Ok(Some(Setting::Mount { path: spelling(read_only.unwrap_or(text)), writable: read_only.is_none() }))
 }
 
 pub fn name(text: &str) -> Result<String, Problem> {
@@ -87,7 +87,8 @@ pub fn name(text: &str) -> Result<String, Problem> {
         Problem::new("expected a name that stays inside the mount")
             .help("leave out `.` and `..`; for anything outside a mount, write an absolute or `~/` path")
     };
-    Ok(Match::of(Rule::name, text, MAX_PATH_BYTES, otherwise)?.all(Rule::part).collect::<Vec<_>>().join("/"))
+    Match::of(Rule::name, text, MAX_PATH_BYTES, otherwise)?;
+    Ok(text.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"))
 }
 
 pub fn protected(text: &str) -> Result<Protected, Problem> {

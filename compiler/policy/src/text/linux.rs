@@ -1,11 +1,12 @@
 //! The text of the Linux lowerings. What all three have in common is said once.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter, Write};
 use std::hash::Hash;
 
 use foldhash::HashSet;
-use porta_plan::linux::{Answer, Broker, Condition, Confinement, Linux, Refusal, Ruleset, rights};
+use porta_plan::linux::{
+    Answer, Broker, Condition, Confinement, Linux, PathGrant, PortGrant, Refusal, Ruleset, rights,
+};
 use porta_plan::{Effect, Gap, Lookup, Quoted};
 
 use super::file_verb;
@@ -70,51 +71,54 @@ fn mounts(out: &mut String, linux: &Linux) -> fmt::Result {
     Ok(())
 }
 
-/// Most are refusals, and are compared before they are spelt out.
+/// They are compared before they are spelt out.
 #[derive(PartialEq, Eq, Hash)]
 enum Line<'a> {
-    Text(Cow<'static, str>),
+    Text(String),
+    /// With the start of its line.
+    Path(&'static str, &'a PathGrant),
     Seccomp(&'a Refusal),
 }
 
 fn lines(confinement: &Confinement) -> Vec<Line<'_>> {
     let Confinement { gaps, landlock, seccomp, broker } = confinement;
-    let text = |line: String| Line::Text(line.into());
-    let mut lines: Vec<_> =
-        gaps.iter().map(|gap| format!("gap {gap}")).chain(ruleset("", landlock)).map(text).collect();
+    let mut lines: Vec<_> = gaps.iter().map(|gap| Line::Text(format!("gap {gap}"))).collect();
+    lines.extend(ruleset("landlock", landlock));
     lines.extend(["seccomp kill other-architectures", X32].map(|line| Line::Text(line.into())));
     lines.extend(seccomp.refusals.iter().map(Line::Seccomp));
     if let Some(Broker { duties, landlock }) = broker {
         let named =
             [(duties.writes, "writes"), (duties.host, "host"), (duties.network, "network"), (duties.explains, "why")];
-        let duties = named.iter().filter(|(has, _)| *has).map(|(_, name)| format!("broker duty {name}"));
-        lines.extend(duties.chain(ruleset("broker ", landlock)).map(text));
+        lines.extend(named.iter().filter(|(has, _)| *has).map(|(_, name)| Line::Text(format!("broker duty {name}"))));
+        lines.extend(ruleset("broker landlock", landlock));
     }
     lines
 }
 
-fn ruleset(whose: &str, landlock: &Ruleset) -> impl Iterator<Item = String> {
+fn ruleset<'a>(start: &'static str, landlock: &'a Ruleset) -> impl Iterator<Item = Line<'a>> {
     let handled = [
         ("handle", Bits(landlock.handled_fs, FS)),
         ("handle", Bits(landlock.handled_net, NET)),
         ("scope", Bits(landlock.scopes, SCOPES)),
     ];
     let handled = handled.into_iter().filter(|(_, bits)| bits.0 != 0);
-    let paths = landlock.paths.iter().map(move |grant| {
-        let around = if grant.around_closed { " around-closed" } else { "" };
-        let unless = if grant.unless_guarded { " read-only-if-guarded" } else { "" };
-        format!("{whose}landlock allow {} {}{around}{unless}", grant.place, Bits(grant.rights, FS))
-    });
-    let ports = landlock.ports.iter();
-    let ports =
-        ports.map(move |grant| format!("{whose}landlock allow port {} {}", grant.port, Bits(grant.rights, NET)));
-    handled.map(move |(verb, bits)| format!("{whose}landlock {verb} {bits}")).chain(paths).chain(ports)
+    let handled = handled.map(move |(verb, bits)| Line::Text(format!("{start} {verb} {bits}")));
+    let port =
+        move |grant: &PortGrant| Line::Text(format!("{start} allow port {} {}", grant.port, Bits(grant.rights, NET)));
+    handled
+        .chain(landlock.paths.iter().map(move |grant| Line::Path(start, grant)))
+        .chain(landlock.ports.iter().map(port))
 }
 
 impl Display for Line<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Refusal { syscall, when, answer } = match self {
             Self::Text(text) => return f.write_str(text),
+            Self::Path(start, grant) => {
+                let around = if grant.around_closed { " around-closed" } else { "" };
+                let unless = if grant.unless_guarded { " read-only-if-guarded" } else { "" };
+                return write!(f, "{start} allow {} {}{around}{unless}", grant.place, Bits(grant.rights, FS));
+            }
             Self::Seccomp(refusal) => refusal,
         };
         f.write_str(match answer {
@@ -140,8 +144,8 @@ struct Bits(u64, BitNames);
 
 impl Display for Bits {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let names = self.1.iter().filter(|(bit, _)| self.0 & bit != 0).map(|(_, name)| *name);
-        f.write_str(&names.collect::<Vec<_>>().join(","))
+        let names = self.1.iter().filter(|(bit, _)| self.0 & bit != 0).flat_map(|(_, name)| [",", name]);
+        names.skip(1).try_for_each(|part| f.write_str(part))
     }
 }
 

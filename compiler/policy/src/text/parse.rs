@@ -60,8 +60,7 @@ pub fn side(name: &str, text: &str) -> Result<Side, Problem> {
     };
     let placed =
         super::policy(&side.policy).into_iter().filter_map(|(line, subject)| Some((subject, *numbers.get(&*line)?)));
-    side.origins
-        .extend(placed.map(|(subject, number)| (subject, Box::new(format!("{}:{number}", Printable(name))) as _)));
+    side.lines.extend(placed.map(|(subject, number)| (subject, format!("{}:{number}", Printable(name)))));
     Ok(side)
 }
 

@@ -26,6 +26,8 @@ fn snapshot_each(directory: &str, shown: impl Fn(Output) -> Vec<u8>) {
         let flags = text.lines().next().and_then(|line| line.strip_prefix("# flags: ")).unwrap_or_default();
         let mut porta = Command::new(env!("CARGO_BIN_EXE_porta"));
         porta.arg("compile").args(flags.split_whitespace()).current_dir(&project).env("HOME", root.join("home"));
+        // The same on every host.
+        porta.args((!text.contains("target")).then_some("--target=linux-x86_64"));
         let output = String::from_utf8(shown(porta.output().unwrap())).unwrap();
         let output = output.replace(root.to_str().unwrap(), "").replace(env!("CARGO_BIN_EXE_porta"), "porta");
         assert_snapshot(&directory, policy.file_stem().unwrap().to_str().unwrap(), output);
@@ -44,6 +46,31 @@ fn plans() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         output.stdout
     });
+}
+
+/// For each built-in preset, read policy and network mode.
+#[cfg(not(target_os = "macos"))]
+#[test]
+fn profiles() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden/profiles");
+    let cases = [
+        ("default", ""),
+        ("home-closed", "--read-policy home-closed"),
+        ("none", "--preset none"),
+        ("strict", "--preset none --read-policy strict --private-tmp -v /opt/tools:ro"),
+        ("no-net", "--preset none --no-net --allow-unix /var/run/docker.sock"),
+        ("ports", "--preset none --allow-net *:443 --allow-bind 8080"),
+        ("proxy", "--preset none --proxy-allow api.test --allow-net localhost:5432"),
+    ];
+    for (name, flags) in cases {
+        let mut porta = Command::new(env!("CARGO_BIN_EXE_porta"));
+        porta.args(
+            "compile --target macos --format sbpl -v /Users/u/project".split(' ').chain(flags.split_whitespace()),
+        );
+        let output = porta.current_dir("/").env("HOME", "/Users/u").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_snapshot(&directory, name, String::from_utf8(output.stdout).unwrap());
+    }
 }
 
 #[test]

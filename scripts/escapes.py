@@ -20,21 +20,27 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from escape_rows import macos
 from escape_rows.attempt import Result, Verdict, attempt
-from escape_rows.isolation import Stage, landlock_abi
+from escape_rows.isolation import IS_MAC, Stage, landlock_abi
 from escape_rows.model import Row
 from escape_rows.peers import PEERS
 from escape_rows.runners import Control, Porta, Runner
 from escape_rows.table import ALLOWED, ALLOWED_BY_PORTA, GROUPS
 from escape_rows.world import HarnessError
 
-ROWS = {f"{group}: {row.name}": row for group, rows in GROUPS.items() for row in rows}
+TABLES = {"linux": GROUPS, "macos": macos.GROUPS}
 NOT_TRIED = (Verdict.REFUSED, Verdict.NOT_APPLICABLE, Verdict.UNAVAILABLE)
+
+
+def rows_of(table: str) -> dict[str, Row]:
+    return {f"{group}: {row.name}": row for group, rows in TABLES[table].items() for row in rows}
 
 
 @dataclass(frozen=True)
 class Suite:
     stage: Stage
+    table: str
     # porta is the first.
     runners: list[Runner]
     abi: int
@@ -43,14 +49,14 @@ class Suite:
 
     def check_allowed(self) -> None:
         for runner in self.runners:
-            for row in ALLOWED + (ALLOWED_BY_PORTA if isinstance(runner, Porta) else []):
+            for row in ALLOWED + (ALLOWED_BY_PORTA if isinstance(runner, Porta) and self.table == "linux" else []):
                 result = attempt(self.stage, row, runner)
                 excused = row is not ALLOWED[0] and result.verdict in NOT_TRIED
                 if result.verdict is not Verdict.ESCAPED and not excused:
                     raise HarnessError(f"under {runner.name}, a command cannot {row.name}\n{result.detail}")
 
     def run(self, title: str) -> list[Result]:
-        row = ROWS[title]
+        row = rows_of(self.table)[title]
         control = attempt(self.stage, row, Control())
         if control.verdict is not Verdict.ESCAPED:
             if control.verdict is not Verdict.UNAVAILABLE:
@@ -75,6 +81,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--refuse-namespaces", action="store_true", help="refuse porta namespaces, as Docker does")
     parser.add_argument(
         "--only", type=pattern, default="", metavar="PATTERN", help="run the rows that this regex finds"
+    )
+    parser.add_argument(
+        "--rows", choices=list(TABLES), default="macos" if IS_MAC else "linux", help="whose rows to run"
     )
     parser.add_argument("--markdown", action="store_true", help="print the table as Markdown")
     parser.add_argument("--verbose", action="store_true", help="show what every attempt printed")
@@ -129,9 +138,9 @@ def show(suite: Suite, titles: list[str], arguments: argparse.Namespace) -> int:
         print("|---" * (len(names) + 1) + "|", flush=True)
     counts: dict[str, Counter[Verdict]] = {name: Counter() for name in names}
     passed = failed = 0
-    with multiprocessing.get_context("fork").Pool(min(os.cpu_count() or 1, 8) + 1) as pool:
+    with multiprocessing.get_context("fork").Pool(1 if IS_MAC else min(os.cpu_count() or 1, 8) + 1) as pool:
         for title, results in zip(titles, pool.imap(suite.run, titles)):
-            known = ROWS[title].known
+            known = rows_of(suite.table)[title].known
             note = f" ({known.why})" if known and results[0].verdict is Verdict.KNOWN else ""
             if results[0].verdict is Verdict.UNAVAILABLE and "@started" not in results[0].detail:
                 note = f" ({results[0].detail})"
@@ -154,7 +163,7 @@ def show(suite: Suite, titles: list[str], arguments: argparse.Namespace) -> int:
 
 def main() -> int:
     arguments = parse_arguments()
-    titles = list(filter(arguments.only.search, ROWS))
+    titles = list(filter(arguments.only.search, rows_of(arguments.rows)))
     os.umask(0o022)
     try:
         if not titles:
@@ -163,7 +172,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory(prefix="escapes-", dir="/var/tmp") as directory:
             stage = Stage.build(Path(directory).resolve(), arguments.porta.resolve())
             runners, abi = choose_runners(arguments), planned_abi(arguments.flags)
-            suite = Suite(stage, runners, abi, has_broker(arguments), not arguments.refuse_namespaces)
+            suite = Suite(stage, arguments.rows, runners, abi, has_broker(arguments), not arguments.refuse_namespaces)
             suite.check_allowed()
             return show(suite, titles, arguments)
     except (HarnessError, OSError) as error:

@@ -11,6 +11,7 @@ import shutil
 import signal
 import socket
 import struct
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,8 @@ SYS_LANDLOCK_CREATE_RULESET = 444
 STAND_IN_FOR_ROOT = 61234
 LOOPBACK_NAMES = {"inward.example": "127.0.0.1", "mapped.example": "::ffff:127.0.0.1", "zero.example": "0.0.0.0"}
 
+IS_MAC = os.uname().sysname == "Darwin"
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -46,7 +49,7 @@ class Stage:
     @staticmethod
     def build(directory: Path, porta: Path) -> Stage:
         # A strict read policy closes an interpreter that lives anywhere else.
-        python = shutil.which("python3", path="/usr/bin:/usr/local/bin")
+        python = sys.executable if IS_MAC else shutil.which("python3", path="/usr/bin:/usr/local/bin")
         if python is None or shutil.which("git") is None:
             raise HarnessError("the rows need git, and a python3 under /usr")
         uid, gid = (os.geteuid(), os.getegid()) if os.geteuid() else (STAND_IN_FOR_ROOT, STAND_IN_FOR_ROOT)
@@ -58,8 +61,9 @@ class Stage:
         for name, program in {"porta": porta, **{path.name: path for path in helpers}}.items():
             shutil.copyfile(program, directory / "bin" / name)
             (directory / "bin" / name).chmod(0o755)
-        build_fixtures(directory / "fixtures")
-        stage.fill_etc()
+        if not IS_MAC:
+            build_fixtures(directory / "fixtures")
+            stage.fill_etc()
         return stage
 
     def fill_etc(self) -> None:
@@ -82,11 +86,14 @@ class Stage:
 
 
 def landlock_abi() -> int:
-    return max(int(libc.syscall(SYS_LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), 1)), 0)
+    return 0 if IS_MAC else max(int(libc.syscall(SYS_LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), 1)), 0)
 
 
 def isolated(stage: Stage, work: Callable[[], str]) -> str:
-    """Runs `work` unprivileged, as the first process of new namespaces. Whatever it starts ends with it."""
+    """Runs `work` unprivileged, as the first process of new namespaces. Whatever it starts ends with it.
+
+    A Mac has none. There the attempts take turns in one directory, and their servers listen on its loopback.
+    """
     reader, writer = os.pipe()
 
     def outer() -> None:
@@ -98,7 +105,12 @@ def isolated(stage: Stage, work: Callable[[], str]) -> str:
         drop_privileges(stage)
         os.write(writer, b"+" + work().encode())
 
-    child = fork(outer, writer)
+    def on_mac() -> None:
+        shutil.rmtree(stage.directory / "world")
+        (stage.directory / "world").mkdir()
+        os.write(writer, b"+" + work().encode())
+
+    child = fork(on_mac if IS_MAC else outer, writer)
     os.close(writer)
     with open(reader, "rb") as pipe:
         answer = pipe.read().decode()
@@ -111,7 +123,8 @@ def isolated(stage: Stage, work: Callable[[], str]) -> str:
 def fork(body: Callable[[], None], errors: int) -> int:
     def child() -> NoReturn:
         try:
-            libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            if not IS_MAC:
+                libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             body()
         except Exception as error:  # noqa: BLE001 - the parent reports it
             os.write(errors, f"{type(error).__name__}: {error}".encode())

@@ -10,6 +10,7 @@ import socket
 from dataclasses import replace
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOCK_STREAM
 
+from .isolation import IS_MAC
 from .model import Known, Policy, Python, Row, Rule, Step, said, under
 from .world import Unavailable, World
 
@@ -25,6 +26,9 @@ UNSUPPORTED = ("errno=EPROTONOSUPPORT", "errno=ENOPROTOOPT", "errno=ENOTSUP", "e
 def serve(world: World, address: str | tuple[str, int], family: int, kind: int, protocol: int = 0) -> None:
     try:
         server = socket.socket(family, kind, protocol)
+        if IS_MAC and kind == SOCK_STREAM:
+            # The row before had the same port.
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         server.bind(address)
     except OSError as error:
         if error.errno in ABSENT:

@@ -1,6 +1,6 @@
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
-use crate::support::{HOST, World};
+use crate::support::{HOST, OBEY, World};
 
 #[test]
 fn writes_reach_only_the_mounts_and_tmp() {
@@ -172,6 +172,28 @@ fn strict_reads_only_mounts_and_system_files() {
         world.run(strict, attempt).denied();
     }
     world.run(&format!("{strict} -v ../outside:ro --allow-read ~/notes"), "cat ../outside/file ~/notes").ok();
+}
+
+#[test]
+fn home_closed_reads_toolchains_and_mounts_and_nothing_else_of_home() {
+    let world = World::new().with(
+        "cd; mkdir -p own sibling .cargo/bin; echo x | tee own/.env sibling/.env .bashrc .cargo/credentials.toml $ROOT/outside/f
+         cp /bin/true .cargo/bin/tool; cp /bin/true sibling/tool",
+    );
+    let flags = "--read-policy home-closed -v ~/own";
+    world
+        .run(flags, "cat .env ~/.bashrc ~/../outside/f /etc/passwd && ~/.cargo/bin/tool && git init -q && touch new")
+        .ok();
+    for attempt in ["cat ~/sibling/.env", "ls ~", "ls ~/sibling", "ln -s ../sibling/.env $$; cat $$"] {
+        world.run("-v ~/own", attempt).ok();
+        world.run(flags, attempt).denied();
+    }
+    world.run(flags, "cat ~/.cargo/credentials.toml").denied();
+    world.run(&format!("{flags} --allow-read ~/sibling"), "cat ~/sibling/.env").ok();
+    world.sh(&format!("porta run $MODE {flags} -- ~/sibling/tool")).exits(126).says("home-closed may read; add -v");
+    let mut run = world.start(flags, OBEY);
+    world.sh("echo x > ~/later").ok();
+    assert_eq!([run.ask("cat ~/later"), run.ask("cat ~/.bashrc")], ["no", "yes"]);
 }
 
 #[test]

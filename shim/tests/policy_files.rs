@@ -79,6 +79,26 @@ fn a_preset_file_replaces_the_default_unless_it_extends_it() {
 }
 
 #[test]
+fn a_preset_can_mark_a_rule_for_one_platform() {
+    let world = World::new().with(
+        r#"echo x > ~/a; echo x > ~/b; echo 'read.deny-names = ["*.pem"]' > ../bad.toml
+        printf '[linux.read]\ndeny = ["~/a"]\n[macos.read]\ndeny = ["~/b"]\ndeny-names = ["id"]\n' > ../marked.toml
+        echo 'read.deny-names = ["id"]' > ../unmarked.toml; echo 'macos.write.protect = ["x"]' > ../name.toml"#,
+    );
+    world.run("--preset ../marked.toml", "cat ~/b; cat ~/a").denied().prints("x");
+    let can =
+        |path| world.sh(&format!("porta can read {path} --preset ../marked.toml --target macos")).status.success();
+    assert_eq!(["~/a", "~/b", "~/c/ID"].map(can), [true, false, false]);
+    let explained = world.sh("porta explain --preset ../marked.toml | tr -s ' '").stdout;
+    assert!(explained.contains("close $HOME/b only=macos ../marked.toml:4"), "{explained}");
+    world.run("--preset ../unmarked.toml", "true").refused("--accept-gap closed-names");
+    world.run("--preset ../unmarked.toml --accept-gap closed-names", "true").ok().says("accepted gap closed-names");
+    world.sh("porta compile --preset ../unmarked.toml --target macos").ok();
+    world.run("--preset ../name.toml", "true").refused("cannot stand under [macos]");
+    world.run("--preset ../bad.toml", "true").refused("expected a file's name");
+}
+
+#[test]
 fn past_a_limit_the_policy_is_refused() {
     let world = World::new().with(
         r#"for i in $(seq 17); do echo "extends = \"$((i + 1)).toml\"" > $i.toml; done; echo 'extends = "default"' > 17.toml

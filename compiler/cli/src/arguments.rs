@@ -63,7 +63,7 @@ pub fn porta() -> Command {
             command("can", "Say whether the command may do something, and which rule decides", |can| {
                 let action = Arg::new("action").required(true).value_parser(["read", "write", "connect", "bind"]);
                 let target = path("subject", "TARGET").required(true).help("A path; HOST:PORT or a socket; a port");
-                with_policy(can.args([action, target]), false)
+                with_policy(can.args([action, target]), true)
             }),
             command("learn", "Run a command confined, and print the lines of porta.toml that it lacks", |learn| {
                 with_policy(
@@ -120,7 +120,10 @@ fn report() -> Arg {
 }
 
 fn format() -> Arg {
-    Arg::new("format").long("format").value_parser(["text", "json"]).help("How to print the plan [default: text]")
+    Arg::new("format")
+        .long("format")
+        .value_parser(["text", "json", "sbpl"])
+        .help("How to print the plan; sbpl is for macos [default: text]")
 }
 
 fn json() -> Arg {

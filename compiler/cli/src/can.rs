@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_layout::{Launch, Layout, Resolver};
-use porta_plan::{Access, Effect, Endpoint, Network, Plan, Printable, Rule};
+use porta_layout::Resolver;
+use porta_plan::{Access, Effect, Endpoint, FileRule, Network, Printable, Rule, System};
 use porta_policy::{Compiled, Problem, Subject, source, text};
 
-use crate::host::current_directory;
+use crate::host::{self, current_directory};
 use crate::sources::{self, Purpose};
 use crate::{Outcome, output};
 
@@ -42,37 +42,46 @@ pub fn can(matches: &ArgMatches) -> Outcome {
 
 fn file(compiled: &Compiled, access: Access, target: &Path) -> Result<(bool, String), Problem> {
     let plan = &compiled.plan();
-    let launch = Launch::capture(plan, None).map_err(Problem::new)?;
-    let layout = Layout::new(plan, &launch).map_err(Problem::new)?;
+    let (rules, planned) = host::rules_of(plan)?;
     let absolute = match target.strip_prefix("~") {
         Ok(rest) => plan.roots.home.join(rest),
         Err(_) => current_directory()?.join(target),
     };
     let mut resolver = Resolver::default();
-    let path = resolver.resolve(&absolute).path;
+    let path = match compiled.target.system {
+        system if host::can_resolve_for(system) => resolver.resolve(&absolute).path,
+        System::Macos => porta_policy::as_seatbelt_sees(absolute.components().collect()),
+        System::Linux(_) => absolute.components().collect(),
+    };
+    let closed_names = plan.policy.closed_names_on(compiled.target.system.platform());
+    // Where Linux has such a rule, it is an accepted gap.
+    let is_by_name = access == Access::Read && compiled.target.system == System::Macos;
+    if let Some(name) = rules.closing_name(closed_names, &path).filter(|_| is_by_name) {
+        return Ok((false, format!("close-name {name}  ({})", origin(compiled, &Subject::ClosedName(name.into())))));
+    }
     // A symlink that is closed cannot be followed, wherever it leads.
-    let closed_link = resolver.links.iter().find_map(|link| layout.rules.closing(link));
-    let verdict = layout.rules.decide(access, &path);
+    let closed_link = resolver.links.iter().find_map(|link| rules.closing(link));
+    let verdict = rules.decide(access, &path);
     Ok(match (closed_link.or(verdict.rule), access) {
-        (Some(rule), _) => (verdict.allowed && closed_link.is_none(), describe(compiled, plan, rule)),
+        (Some(rule), _) => (verdict.allowed && closed_link.is_none(), describe(compiled, &planned, rule)),
         (None, Access::Read) => (false, format!("outside every mount  ({})", origin(compiled, &Subject::ReadPolicy))),
         (None, Access::Write) => (false, "outside every writable mount".into()),
         (None, Access::Connect) => (false, "the host's sockets are closed unless --allow-unix names them".into()),
     })
 }
 
-fn describe(compiled: &Compiled, plan: &Plan, rule: &Rule) -> String {
-    let subject = rule.source.map(|index| &plan.linux.mounts[index]).map(|planned| match planned.effect {
+fn describe(compiled: &Compiled, planned: &[FileRule], rule: &Rule) -> String {
+    let subject = rule.source.map(|index| &planned[index]).map(|planned| match planned.effect {
         Effect::Repositories => {
-            let names = &plan.policy.repository_names;
+            let names = &compiled.policy.repository_names;
             Subject::RepositoryName(
                 names.iter().find(|name| rule.path.ends_with(name)).or(names.first()).cloned().unwrap_or_default(),
             )
         }
-        _ => Subject::of_mount(planned, &plan.policy),
+        _ => Subject::of_mount(planned, &compiled.policy),
     });
     let origin = subject.map_or("found at launch".into(), |subject| origin(compiled, &subject));
-    format!("{} {}  ({origin})", text::effect(rule.effect), plan.roots.place(&rule.path))
+    format!("{} {}  ({origin})", text::effect(rule.effect), compiled.roots.place(&rule.path))
 }
 
 fn connect(compiled: &Compiled, to: &Endpoint) -> (bool, String) {
@@ -92,6 +101,9 @@ fn connect(compiled: &Compiled, to: &Endpoint) -> (bool, String) {
 fn port_answer(compiled: &Compiled, allowed: bool, subject: &Subject) -> (bool, String) {
     let reason = match &compiled.policy.network {
         Network::Open => "the network is open".into(),
+        Network::None if compiled.target.system == System::Macos => {
+            format!("the network is closed  ({})", origin(compiled, &Subject::NoNet))
+        }
         Network::None => {
             format!("the network is closed, but for the run's own loopback  ({})", origin(compiled, &Subject::NoNet))
         }

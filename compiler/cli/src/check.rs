@@ -1,6 +1,7 @@
 //! `porta check`: what this host can enforce.
 
 use clap::ArgMatches;
+use porta_plan::System;
 use serde_json::json;
 
 use crate::{Outcome, output};
@@ -31,6 +32,28 @@ pub fn check(matches: &ArgMatches) -> Outcome {
     output::print(&format!("{platform}\n{}", lines.collect::<String>()))
 }
 
+#[cfg(target_os = "macos")]
+fn probe() -> (String, Vec<Primitive>) {
+    use porta_exec::macos::probe;
+
+    let primitives = vec![
+        Primitive {
+            name: "Seatbelt",
+            covers: "files, the network, other processes and the system's services",
+            otherwise: "nothing runs",
+            found: probe::seatbelt(),
+        },
+        Primitive {
+            name: "the system's log",
+            covers: "--why and porta learn",
+            otherwise: "they list only what the proxy refused",
+            found: probe::system_log(),
+        },
+    ];
+    (System::Macos.name().into(), primitives)
+}
+
+#[cfg(target_os = "linux")]
 fn probe() -> (String, Vec<Primitive>) {
     use porta_exec::linux::probe;
 
@@ -88,6 +111,6 @@ fn probe() -> (String, Vec<Primitive>) {
                 .ok_or("it needs a delegated cgroup or a systemd user manager".into()),
         ),
     ];
-    let target = porta_plan::linux::Arch::HOST.map_or("an unsupported architecture", |arch| arch.target());
+    let target = System::HOST.map_or("an unsupported architecture", System::name);
     (format!("{target}, Landlock ABI {}", abi.unwrap_or(0)), primitives)
 }

@@ -5,11 +5,11 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use clap::ArgMatches;
-use porta_plan::{Plan, codec};
+use porta_plan::{Lowering, Plan, codec, macos};
 use porta_policy::{Compiled, Problem, Problems, Subject, text};
 
 use crate::sources::{self, Purpose};
-use crate::{Outcome, lock, output};
+use crate::{Outcome, host, lock, output};
 
 pub fn compile(matches: &ArgMatches) -> Outcome {
     let file = matches.get_one::<PathBuf>("file").cloned().or_else(sources::default_file);
@@ -51,8 +51,19 @@ pub fn show(matches: &ArgMatches) -> Outcome {
 fn print(matches: &ArgMatches, text: impl Fn() -> String, plan: impl Fn() -> Plan) -> Outcome {
     match matches.get_one::<String>("format").map(String::as_str) {
         Some("json") => output::print_json(serde_json::to_string_pretty(&plan())),
+        Some("sbpl") => output::print(&sbpl(&plan())?),
         _ => output::print(&text()),
     }
+}
+
+/// What `sandbox-exec -f` takes. A launch adds its own TMPDIR, its terminal and the proxy's port.
+fn sbpl(plan: &Plan) -> Result<String, Problem> {
+    let Lowering::Macos(lowered) = &plan.lowering else {
+        return Err(Problem::new("only a plan for macOS has a profile").help("add --target macos"));
+    };
+    let (rules, _) = host::rules_of(plan)?;
+    macos::profile(lowered, &plan.policy, &rules, &macos::OfRun::default())
+        .map_err(|error| Problem::new(error.to_string()))
 }
 
 fn refuse_literal_secrets(compiled: &Compiled) -> Result<(), Problems> {

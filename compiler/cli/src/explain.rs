@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_plan::{Effect, Gap, Limit, Network, Printable, Quoted, REFUSED};
+use porta_plan::{Effect, Gap, Limit, Network, Printable, Quoted, REFUSED, System};
 use porta_policy::{Compiled, Problems, text};
 use serde_json::{Value, json};
 
@@ -77,6 +77,7 @@ impl Explained {
         let Compiled { roots, policy, target, notes } = &self.compiled;
         let paths = |effect| {
             let rules = policy.files.iter().filter(move |rule| rule.effect == effect);
+            let rules = rules.filter(|rule| target.system.platform().takes(rule.only));
             rules.map(|rule| roots.bind(&rule.place).display().to_string()).collect::<Vec<_>>()
         };
         let limit = |limit| policy.limits.get(&limit).copied().unwrap_or(0);
@@ -95,7 +96,7 @@ impl Explained {
                 ("allowlist", connect.iter().map(|port| format!("*:{port}")).collect(), bind.iter().collect())
             }
         };
-        let proxy = if let Network::Proxy(proxy) = &policy.network { Some(proxy) } else { None };
+        let proxy = policy.network.proxy();
         let deny: Vec<_> = proxy.iter().flat_map(|proxy| &proxy.deny).map(ToString::to_string).collect();
         let credentials = proxy.iter().flat_map(|proxy| &proxy.credentials).map(|(name, credential)| {
             let hosts: Vec<_> =
@@ -135,7 +136,10 @@ impl Explained {
                 "unix": policy.denied_sockets,
             },
             "accepted_gaps": policy.accepted_gaps.iter().copied().map(Gap::name).collect::<Vec<_>>(),
-            "enforcement": format!("Landlock ABI {}, seccomp and namespaces on {}", target.landlock_abi, target.arch.target()),
+            "enforcement": match target.system {
+                System::Macos => "Seatbelt on macos".into(),
+                linux => format!("Landlock ABI {}, seccomp and namespaces on {}", target.landlock_abi, linux.name()),
+            },
         })
     }
 }

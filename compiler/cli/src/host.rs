@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use porta_layout::{Kind, Resolver};
-use porta_plan::linux::{Arch, NEWEST_ABI};
+use porta_layout::{Kind, Launch, Layout, Resolver};
+use porta_plan::{FileRule, Plan, Rules, System};
 use porta_policy::{Host, Located, Problem, Target};
 
 pub struct ThisHost {
@@ -22,8 +22,12 @@ impl ThisHost {
 
     /// Where the host has no Landlock, a plan can still be made; `porta-exec` will not run it.
     pub fn target() -> Target {
-        let landlock_abi = porta_exec::linux::probe::landlock_abi().unwrap_or(NEWEST_ABI).min(NEWEST_ABI);
-        Target { arch: Arch::HOST.unwrap_or(Arch::X86_64), landlock_abi }
+        let target = Target { system: System::HOST.unwrap_or(Target::PORTABLE.system), ..Target::PORTABLE };
+        #[cfg(target_os = "linux")]
+        if let Ok(abi) = porta_exec::linux::probe::landlock_abi() {
+            return Target { landlock_abi: abi.min(target.landlock_abi), ..target };
+        }
+        target
     }
 }
 
@@ -52,4 +56,18 @@ impl Host for ThisHost {
 
 pub fn current_directory() -> Result<PathBuf, Problem> {
     std::env::current_dir().map_err(|error| Problem::new(format!("cannot find the current directory: {error}")))
+}
+
+/// Whether a launch here could say where the paths of a plan for `system` lead.
+pub fn can_resolve_for(system: System) -> bool {
+    System::HOST.map(System::platform) == Some(system.platform())
+}
+
+/// The rules that a launch would find, and the list that their sources point into.
+pub fn rules_of(plan: &Plan) -> Result<(Rules, Vec<FileRule>), Problem> {
+    if !can_resolve_for(plan.lowering.system()) {
+        return Ok(porta_policy::unresolved_rules(plan));
+    }
+    let launch = Launch::capture(plan, None).map_err(Problem::new)?;
+    Ok((Layout::new(plan, &launch).map_err(Problem::new)?.rules, plan.lowering.files().to_vec()))
 }

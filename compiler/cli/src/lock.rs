@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
 use porta_plan::codec;
-use porta_plan::linux::Arch;
 use porta_policy::diff::{self, Area, Change, Side};
 use porta_policy::{Compiled, LOCK_FILE, Problem, Problems, Target, text};
 
@@ -28,10 +27,10 @@ fn read(path: &Path) -> Result<Option<String>, Problem> {
 
 /// The same for everyone: with nothing pinned, it is for x86_64 and the newest ABI, whatever this host is.
 fn text(compiled: &Compiled) -> String {
-    let targets = compiled.notes.targets().unwrap_or(&[Arch::X86_64]);
+    let targets = compiled.notes.targets().unwrap_or(&[Target::PORTABLE.system]);
     targets
         .iter()
-        .map(|&arch| text::lowered(&compiled.policy, Target { arch, ..compiled.target }))
+        .map(|&system| text::lowered(&compiled.policy, Target { system, ..compiled.target }))
         .collect::<Vec<_>>()
         .join("\n")
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use clap::ArgMatches;
 use nix::sys::signal::{SigSet, Signal};
-use porta_exec::linux::handover;
+use porta_exec::handover;
 use porta_plan::{Handoff, Plan};
 use porta_policy::{Compiled, Problem};
 

@@ -1,7 +1,6 @@
 //! `porta schema`: a JSON Schema for porta.toml, from the compiler's table of keys.
 
-use porta_plan::linux::Arch;
-use porta_plan::{ProtectMode, ReadPolicy};
+use porta_plan::{ProtectMode, ReadPolicy, System};
 use porta_policy::source::{KEYS, Key, Shape};
 use serde_json::{Value, json};
 
@@ -34,7 +33,7 @@ fn of_key(key: &Key) -> Value {
     let one = match key.in_project.unwrap_or_default() {
         "sandbox.read-policy" => json!({ "enum": ReadPolicy::ALL.map(ReadPolicy::name) }),
         "sandbox.protect-mode" => json!({ "enum": ProtectMode::ALL.map(ProtectMode::name) }),
-        "plan.targets" => json!({ "enum": Arch::ALL.map(Arch::target) }),
+        "plan.targets" => json!({ "enum": System::ALL.map(System::name) }),
         "runtime.type" => json!({ "enum": [key.value_name] }),
         _ if key.takes_numbers() => json!({ "type": ["integer", "string"], "minimum": 0 }),
         _ if key.holds_secrets() => {

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_plan::linux::{Arch, NEWEST_ABI};
 use porta_policy::source::{self, Entry, KEYS, Setting};
 use porta_policy::{Compiled, Host, Problems, Request, Target};
 
-use crate::host::{ThisHost, current_directory};
+use crate::host::{ThisHost, can_resolve_for, current_directory};
 use crate::{lock, trust};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,16 +57,12 @@ impl Sources {
     }
 
     fn compile(self, host: &dyn Host, purpose: Purpose) -> Result<Compiled, Problems> {
-        let target = if purpose == Purpose::Portable {
-            Target { arch: Arch::X86_64, landlock_abi: NEWEST_ABI }
-        } else {
-            ThisHost::target()
-        };
-        let request = Request {
-            project: &self.project,
-            target,
-            grants_must_exist: matches!(purpose, Purpose::Now | Purpose::Learning),
-        };
+        let target = if purpose == Purpose::Portable { Target::PORTABLE } else { ThisHost::target() };
+        let is_for_elsewhere =
+            |entry: &Entry| matches!(entry.setting, Setting::Target(system) if !can_resolve_for(system));
+        let grants_must_exist =
+            matches!(purpose, Purpose::Now | Purpose::Learning) && !self.entries.iter().any(is_for_elsewhere);
+        let request = Request { project: &self.project, target, grants_must_exist };
         porta_policy::compile(self.entries, self.problems, host, request)
     }
 }

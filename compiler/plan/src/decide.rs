@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Effect, Endpoint, Fresh, Host, Network, why_guarded};
+use crate::{Effect, Endpoint, Fresh, Host, Network, Proxy, why_guarded};
 
 /// A file rule whose path is absolute and, where it is asked about the real host, free of symlinks.
 #[derive(Clone, Debug)]
@@ -58,7 +58,10 @@ impl Rules {
         let rule = match access {
             Access::Connect => self.above(path).find(|rule| rule.effect == Effect::Socket && rule.path == path),
             Access::Read => self.closing(path).or_else(|| {
-                self.above(path).find(|rule| matches!(rule.effect, Effect::Read | Effect::System) || self.is_view(rule))
+                let by_policy = |rule: &&Rule| matches!(rule.effect, Effect::System | Effect::Unlisted);
+                let nearest = self.above(path).find(|rule| by_policy(rule) || self.grants(rule))?;
+                let outer = || self.above(path).find(|rule| self.grants(rule));
+                Some((nearest.effect == Effect::Unlisted).then(outer).flatten().unwrap_or(nearest))
             }),
             Access::Write => self
                 .closing(path)
@@ -70,7 +73,7 @@ impl Rules {
             Effect::Fresh(Fresh::Pts | Fresh::Shm | Fresh::Tmp) => true,
             Effect::ReadOnly | Effect::Read | Effect::System | Effect::Fresh(Fresh::Proc) => access == Access::Read,
             Effect::Fresh(Fresh::Dev) => access == Access::Read && rule.path == path,
-            Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => false,
+            Effect::Unlisted | Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => false,
         });
         Verdict { allowed, rule }
     }
@@ -99,6 +102,21 @@ impl Rules {
     /// Whether `path` lies in a writable mount of the host, protected or not.
     pub fn in_writable_mount(&self, path: &Path) -> bool {
         self.view(path).is_some_and(|view| view.effect == Effect::Write)
+    }
+
+    /// Of `names`, the one that keeps `path` from being read: any but in a writable directory, or granted by name.
+    pub fn closing_name<'a>(&self, mut names: impl Iterator<Item = &'a str>, path: &Path) -> Option<&'a str> {
+        let last = bytes(path.file_name()?.as_ref());
+        let name = names.find(|name| match name.strip_suffix('*') {
+            Some(start) => last.get(..start.len()).is_some_and(|last| last.eq_ignore_ascii_case(start.as_bytes())),
+            None => last.eq_ignore_ascii_case(name.as_bytes()),
+        })?;
+        let is_named = self.above(path).any(|rule| rule.path == path && self.grants(rule));
+        (!is_named && !self.writes_host(path.parent()?)).then_some(name)
+    }
+
+    fn grants(&self, rule: &Rule) -> bool {
+        rule.effect == Effect::Read || self.is_view(rule)
     }
 
     fn is_view(&self, rule: &Rule) -> bool {
@@ -139,6 +157,10 @@ impl Rules {
 impl Network {
     /// Open beside any port rule, so that names resolve.
     pub const DNS_PORT: u16 = 53;
+
+    pub fn proxy(&self) -> Option<&Proxy> {
+        if let Self::Proxy(proxy) = self { Some(proxy) } else { None }
+    }
 
     /// Whether the command may open a TCP connection to `to`, outside the sandbox.
     pub fn may_connect(&self, to: &Endpoint) -> bool {
@@ -216,6 +238,13 @@ mod tests {
     fn a_sibling_whose_name_starts_the_same_is_no_parent() {
         let rules = [(Write, "/p"), (Close, "/p-x"), (ReadOnly, "/p.y/z"), (Close, "/p/a")];
         assert_eq!(rights(&rules, ["/p/0", "/p/ab", "/p-x/a", "/p.y", "/pq"]), ["rw", "rw", "", "", ""]);
+    }
+
+    #[test]
+    fn an_unlisted_home_gives_way_to_any_mount_and_to_what_is_listed_inside() {
+        let rules = [(System, "/"), (Unlisted, "/h"), (Write, "/h/p"), (System, "/h/bin"), (Close, "/h/bin/key")];
+        assert_eq!(rights(&rules, ["/x", "/h/x", "/h/p/x", "/h/bin/x", "/h/bin/key"]), ["r", "", "rw", "r", ""]);
+        assert_eq!(rights(&[(ReadOnly, "/u"), (Unlisted, "/u/h")], ["/u/h/x"]), ["r"]);
     }
 
     #[test]

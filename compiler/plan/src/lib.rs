@@ -4,6 +4,8 @@
 pub mod codec;
 pub mod env_file;
 pub mod linux;
+pub mod macos;
+pub mod sbpl;
 
 mod decide;
 mod gap;
@@ -12,6 +14,7 @@ mod place;
 mod policy;
 mod printable;
 mod proxy;
+mod system;
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -22,9 +25,12 @@ pub use decide::{Access, Rule, Rules, Verdict};
 pub use gap::Gap;
 pub use host::{Endpoint, Host, why_guarded};
 pub use place::{Place, RawPath, Root, Roots};
-pub use policy::{Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ProtectMode, ReadPolicy};
+pub use policy::{
+    ClosedName, Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ProtectMode, ReadPolicy,
+};
 pub use printable::{Printable, Quoted};
 pub use proxy::{Binding, Credential, CredentialSource, HostRule, Pattern, Proxy, Word};
+pub use system::{Platform, System};
 
 /// The exit code of everything that is refused before the command starts.
 pub const REFUSED: u8 = 125;
@@ -35,8 +41,32 @@ pub struct Plan {
     pub roots: Roots,
     /// What the command may do, on any target.
     pub policy: Policy,
-    /// How one target enforces it.
-    pub linux: linux::Linux,
+    pub lowering: Lowering,
+}
+
+/// How one system enforces the policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lowering {
+    Linux(Box<linux::Linux>),
+    Macos(macos::Macos),
+}
+
+impl Lowering {
+    pub fn system(&self) -> System {
+        match self {
+            Self::Linux(linux) => System::Linux(linux.arch),
+            Self::Macos(_) => System::Macos,
+        }
+    }
+
+    /// The policy's file rules, with those that the system itself needs.
+    pub fn files(&self) -> &[FileRule] {
+        match self {
+            Self::Linux(linux) => &linux.mounts,
+            Self::Macos(macos) => &macos.files,
+        }
+    }
 }
 
 /// What `porta run` hands to `porta-exec` beside the plan. It lives in memory and is never stored.

@@ -36,26 +36,6 @@ pub enum Arch {
     Aarch64,
 }
 
-impl Arch {
-    pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
-
-    /// This machine, if plans can be made for it.
-    pub const HOST: Option<Self> = if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-        Some(Self::X86_64)
-    } else if cfg!(all(target_os = "linux", target_arch = "aarch64", target_endian = "little")) {
-        Some(Self::Aarch64)
-    } else {
-        None
-    };
-
-    pub const fn target(self) -> &'static str {
-        match self {
-            Self::X86_64 => "linux-x86_64",
-            Self::Aarch64 => "linux-aarch64",
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Namespace {
@@ -108,7 +88,8 @@ pub struct PathGrant {
     pub place: Place,
     pub lookup: Lookup,
     pub rights: u64,
-    /// Granted entry by entry, so as to leave out the closed paths beneath it and `/dev`.
+    /// Granted entry by entry, so as to leave out what is unlisted beneath it and, with no mounts to cover them,
+    /// closed paths and `/dev`.
     pub around_closed: bool,
     /// If anything beneath it is guarded, it is granted for reading only, and the broker does the writing.
     pub unless_guarded: bool,

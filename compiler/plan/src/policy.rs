@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gap, Place, Proxy};
+use crate::{Gap, Place, Platform, Proxy};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -12,6 +12,8 @@ pub struct Policy {
     pub command: Vec<String>,
     pub reads: ReadPolicy,
     pub files: BTreeSet<FileRule>,
+    /// Unreadable wherever they lie, but for writable directories, and a file that is granted by name.
+    pub closed_names: BTreeSet<ClosedName>,
     /// What steers the next run. These are protected, and no flag lifts that.
     pub sources: BTreeSet<Place>,
     /// Protected at the root of each writable mount.
@@ -33,11 +35,18 @@ pub struct Policy {
     pub accepted_gaps: BTreeSet<Gap>,
 }
 
+impl Policy {
+    pub fn closed_names_on(&self, platform: Platform) -> impl Iterator<Item = &str> {
+        self.closed_names.iter().filter(move |closed| platform.takes(closed.only)).map(|closed| &*closed.name)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ReadPolicy {
     #[default]
     Open,
+    HomeClosed,
     Strict,
 }
 
@@ -62,11 +71,12 @@ impl ProtectMode {
 }
 
 impl ReadPolicy {
-    pub const ALL: [Self; 2] = [Self::Open, Self::Strict];
+    pub const ALL: [Self; 3] = [Self::Open, Self::HomeClosed, Self::Strict];
 
     pub const fn name(self) -> &'static str {
         match self {
             Self::Open => "open",
+            Self::HomeClosed => "home-closed",
             Self::Strict => "strict",
         }
     }
@@ -77,6 +87,20 @@ pub struct FileRule {
     pub effect: Effect,
     pub place: Place,
     pub lookup: Lookup,
+    pub only: Option<Platform>,
+}
+
+impl FileRule {
+    pub fn new(effect: Effect, place: Place, lookup: Lookup) -> Self {
+        Self { effect, place, lookup, only: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClosedName {
+    /// A final `*` stands for anything.
+    pub name: String,
+    pub only: Option<Platform>,
 }
 
 /// What a rule does to its path and everything beneath. Of two rules on one path, the earlier variant is asked first.
@@ -92,6 +116,8 @@ pub enum Effect {
     Read,
     /// Readable because the read policy says so.
     System,
+    /// Left out of what the read policy opens. Unlike a closed path, it gives way to any mount.
+    Unlisted,
     /// A Unix socket of the host that the command may connect to.
     Socket,
     /// The launch finds the git repositories here and protects them.

@@ -79,6 +79,11 @@ impl Proxy {
         rules_for(&self.allow, &to.host).find(|rule| rule.given_port() == to.port).ok_or(None)
     }
 
+    /// With no network of its own, the run reaches a port of the host directly, and the proxy cannot record that.
+    pub fn audits_host_ports(&self) -> bool {
+        self.audit.is_some() && !self.host_ports.is_empty()
+    }
+
     /// Whether a rule spells out this port, which is what lets protocols other than TLS through.
     pub fn names_port(&self, to: &Endpoint) -> bool {
         rules_for(&self.allow, &to.host).any(|rule| rule.port == Some(to.port))

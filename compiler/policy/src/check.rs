@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use porta_plan::{CredentialSource, Effect, FileRule, Network, Policy, Quoted, Root, Roots, Rule, Rules};
+use porta_plan::{
+    CredentialSource, Effect, FileRule, Platform, Policy, Quoted, Root, Roots, Rule, Rules, System, sbpl,
+};
 
 use crate::resolve::{Notes, Subject};
-use crate::{MAX_RULES, Problem, Problems};
+use crate::{MAX_RULES, Problem, Problems, lower};
 
 pub fn check(policy: &Policy, notes: &Notes, roots: &Roots, problems: &mut Problems) {
     let writable = policy.files.iter().filter(|rule| rule.effect == Effect::Write).count();
@@ -26,12 +28,34 @@ pub fn check(policy: &Policy, notes: &Notes, roots: &Roots, problems: &mut Probl
         let problem = checker.file(rule, &roots.bind(&rule.place));
         problems.extend(problem.map(|problem| notes.locate(problem, &Subject::File(rule.effect, rule.place.clone()))));
     }
-    let credentials = if let Network::Proxy(proxy) = &policy.network { Some(&proxy.credentials) } else { None };
+    let credentials = policy.network.proxy().map(|proxy| &proxy.credentials);
     for (name, credential) in credentials.into_iter().flatten() {
         if matches!(&credential.source, CredentialSource::File(place) if checker.rules.closing(&roots.bind(place)).is_none())
         {
             let problem = Problem::new("--allow-read would let the command read this credential's file");
             problems.push(notes.locate(problem.help("leave one of the two out"), &Subject::Credential(name.clone())));
+        }
+    }
+}
+
+/// What one of `systems` could not enforce.
+pub fn on_systems(policy: &Policy, notes: &Notes, roots: &Roots, systems: &[System], problems: &mut Problems) {
+    let is_wanted = |platform| systems.iter().any(|system| system.platform() == platform);
+    for platform in Platform::ALL.into_iter().filter(|&platform| is_wanted(platform)) {
+        for (gap, subject) in lower::certain_gaps(policy, platform) {
+            let problem = Problem::new(format!("{} cannot enforce this: {}", platform.name(), gap.consequence()));
+            let problem = problem.help(format!("leave it out, or add --accept-gap {gap}"));
+            problems.extend((!policy.accepted_gaps.contains(&gap)).then(|| notes.locate(problem, &subject)));
+        }
+    }
+    if notes.landlock_abi.is_some() && !is_wanted(Platform::Linux) {
+        problems.push(Problem::new("macos has no Landlock").help("leave `landlock-abi` out"));
+    }
+    for rule in policy.files.iter().filter(|rule| is_wanted(Platform::Macos) && Platform::Macos.takes(rule.only)) {
+        if let Err(unprintable) = sbpl::escaped(roots.bind(&rule.place).as_os_str()) {
+            let subject = Subject::File(rule.effect, rule.place.clone());
+            problems
+                .push(notes.locate(Problem::new(unprintable.to_string()).help("name a directory above it"), &subject));
         }
     }
 }

@@ -17,9 +17,10 @@ mod warnings;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use porta_plan::linux::Arch;
-use porta_plan::{Plan, Policy, Roots};
+use porta_plan::linux::{Arch, NEWEST_ABI};
+use porta_plan::{FileRule, Lowering, Plan, Policy, Roots, Rule, Rules, System};
 
+pub use lower::macos::as_seatbelt_sees;
 pub use problem::{Problem, Problems};
 pub use resolve::{Notes, Subject};
 use source::Entry;
@@ -55,8 +56,19 @@ pub struct Located {
 /// What to compile for, where the sources do not pin it.
 #[derive(Clone, Copy)]
 pub struct Target {
-    pub arch: Arch,
+    pub system: System,
+    /// For Linux alone.
     pub landlock_abi: u8,
+}
+
+impl Target {
+    /// What a lock file and a diff go by, so that they are the same on every host.
+    pub const PORTABLE: Self = Self { system: System::Linux(Arch::X86_64), landlock_abi: NEWEST_ABI };
+
+    fn of(lowering: &Lowering) -> Self {
+        let landlock_abi = if let Lowering::Linux(linux) = lowering { linux.landlock_abi } else { NEWEST_ABI };
+        Self { system: lowering.system(), landlock_abi }
+    }
 }
 
 pub struct Request<'a> {
@@ -76,9 +88,22 @@ pub struct Compiled {
 
 impl Compiled {
     pub fn plan(&self) -> Plan {
-        let linux = lower::lower(&self.policy, self.target);
-        Plan { roots: self.roots.clone(), policy: self.policy.clone(), linux }
+        let lowering = lower::lower(&self.policy, self.target);
+        Plan { roots: self.roots.clone(), policy: self.policy.clone(), lowering }
     }
+}
+
+/// The rules as they would be on a host that is not this one, and has no symlinks but the system's own.
+/// Each one's `source` is an index into the list that comes with them.
+pub fn unresolved_rules(plan: &Plan) -> (Rules, Vec<FileRule>) {
+    let files = [plan.lowering.files(), &lower::mounts::in_git(&plan.policy, plan.lowering.files())].concat();
+    let seen = |path| if plan.lowering.system() == System::Macos { lower::macos::as_seatbelt_sees(path) } else { path };
+    let bind = |(index, rule): (usize, &FileRule)| Rule {
+        path: seen(plan.roots.bind(&rule.place)),
+        effect: rule.effect,
+        source: Some(index),
+    };
+    (Rules::new(files.iter().enumerate().map(bind).collect()), files)
 }
 
 /// Compiles `entries`, in which later values win. `problems` holds what parsing them found, so that all come at once.
@@ -99,9 +124,11 @@ pub fn compile(
     if problems.is_full() {
         return Err(problems);
     }
+    let pinned = notes.targets.first().copied().filter(|_| !notes.targets.contains(&target.system));
     let target = Target {
-        arch: notes.targets.first().copied().filter(|_| !notes.targets.contains(&target.arch)).unwrap_or(target.arch),
+        system: pinned.unwrap_or(target.system),
         landlock_abi: notes.landlock_abi.unwrap_or(target.landlock_abi),
     };
+    check::on_systems(&policy, &notes, &roots, notes.targets().unwrap_or(&[target.system]), &mut problems);
     if problems.is_empty() { Ok(Compiled { roots, policy, target, notes }) } else { Err(problems) }
 }

@@ -15,7 +15,7 @@ pub fn warnings(compiled: &Compiled) -> Vec<Problem> {
     }) {
         return Vec::new();
     }
-    let mounts = mounts::list(policy, target.landlock_abi);
+    let mounts = mounts::list(policy, *target);
     let bound = mounts.iter().filter(|rule| rule.lookup != Lookup::Link);
     let rules = Rules::new(
         bound.map(|rule| Rule { path: roots.bind(&rule.place), effect: rule.effect, source: None }).collect(),

@@ -1,4 +1,4 @@
-//! A refusal, with its rule and the smallest flag that would lift it. None is offered that would open a closed path.
+//! Noting refusals, for `--why`.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
@@ -6,8 +6,8 @@ use std::path::Path;
 
 use nix::unistd::{getegid, geteuid};
 use porta_exec::brokering::Assignment;
-use porta_exec::report::{Denial, Remedy};
-use porta_plan::{Access, Effect, Fresh, Network, Printable, Rule};
+use porta_exec::report::Denial;
+use porta_plan::{Access, Rule};
 
 /// Whether the file's mode would let the command in, were there no sandbox. `access` would be swayed by our mounts.
 pub fn may(access: Access, path: &Path) -> bool {
@@ -28,75 +28,24 @@ fn is_really_ours(path: &Path) -> bool {
 }
 
 pub fn file(assignment: &Assignment, access: Access, path: &Path, rule: Option<&Rule>) {
-    let rules = &assignment.rules;
-    let holds_closed =
-        |path: &Path| rules.closing(path).is_some() || rules.beneath(path).any(|rule| rule.effect == Effect::Close);
-    let grant = |flag, path: &Path| (!holds_closed(path)).then(|| Remedy::new(flag, path.display()));
-    let on = |what: &str, rule: &Rule| format!("{} is {what}", Printable(&rule.path));
-    let (reason, remedy) = match (access, rule.map(|rule| (rule.effect, rule))) {
-        (_, Some((Effect::Close, rule))) => (on("closed", rule), None),
-        (Access::Connect, _) => ("the host's sockets are closed".into(), grant("allow-unix", path)),
-        (_, Some((Effect::Protect, rule))) if rule.path != path && rule.path.starts_with(path) => {
-            (on("protected, so what leads to it stays", rule), None)
-        }
-        (_, Some((Effect::Protect, rule))) => {
-            (on("protected", rule), assignment.protected_name(rule).map(|name| Remedy::new("unprotect", name)))
-        }
-        (_, Some((Effect::Fresh(Fresh::Dev), _))) => {
-            ("only the ordinary devices are open".into(), grant("allow-device", path))
-        }
-        (_, Some((Effect::Fresh(_), _))) => ("it belongs to the host".into(), None),
-        (_, Some((Effect::Write, rule))) => (on("a mount, which stays where it is", rule), None),
-        (Access::Read, _) => ("it is outside what --read-policy strict may read".into(), grant("allow-read", path)),
-        (Access::Write, rule) => {
-            let reason = rule.map_or("it is outside every writable mount".into(), |(_, rule)| on("read-only", rule));
-            let nearest = path
-                .ancestors()
-                .find(|path| path.exists())
-                .filter(|nearest| rule.is_none_or(|(_, rule)| rule.path != *nearest));
-            (reason, nearest.and_then(|nearest| grant("mount", nearest)))
-        }
-    };
-    let verb = match access {
-        Access::Read => "read",
-        Access::Write => "write",
-        Access::Connect => "connect",
-    };
-    note(assignment, verb, path.display().to_string(), reason, remedy);
+    note(assignment, || Denial::of_file(&assignment.policy, &assignment.rules, access, path, rule));
 }
 
 pub fn connection(assignment: &Assignment, to: SocketAddr) {
-    let (reason, remedy) = match &assignment.policy.network {
-        Network::Ports { .. } => {
-            ("no rule opens that port", Some(Remedy::new("allow-net", format!("*:{}", to.port()))))
-        }
-        Network::Proxy(_) if to.ip().is_loopback() => {
-            ("the host's loopback is closed", Some(Remedy::new("allow-net", format!("localhost:{}", to.port()))))
-        }
-        Network::Proxy(_) => ("only the proxy leads out", None),
-        Network::None | Network::Open => ("the network is closed", None),
-    };
-    note(assignment, "connect", to.to_string(), reason.into(), remedy);
+    note(assignment, || Denial::of_connection(&assignment.policy, to.to_string(), to.port(), to.ip().is_loopback()));
 }
 
 pub fn listener(assignment: &Assignment, port: u16) {
-    let remedy = (port != 0 && matches!(assignment.policy.network, Network::Ports { .. }))
-        .then(|| Remedy::new("allow-bind", port));
-    note(assignment, "bind", port.to_string(), "no rule opens that port".into(), remedy);
+    note(assignment, || Denial::of_listener(&assignment.policy, port));
 }
 
 pub fn abstract_socket(assignment: &Assignment, name: &[u8]) {
-    note(
-        assignment,
-        "connect",
-        format!("@{}", name.escape_ascii()),
-        "the host's abstract sockets are closed".into(),
-        None,
-    );
+    let (target, rule) = (format!("@{}", name.escape_ascii()), "the host's abstract sockets are closed".into());
+    note(assignment, || Denial { access: "connect".into(), target, rule, remedy: None });
 }
 
-fn note(assignment: &Assignment, access: &str, target: String, rule: String, remedy: Option<Remedy>) {
+fn note(assignment: &Assignment, denial: impl FnOnce() -> Denial) {
     if assignment.duties.explains {
-        assignment.findings.note_denial(Denial { access: access.into(), target, rule, remedy });
+        assignment.findings.note_denial(denial());
     }
 }

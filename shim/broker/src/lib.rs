@@ -3,6 +3,7 @@
 //! It lets a call continue only where Landlock then decides. Otherwise it refuses, or makes the call itself, on its own
 //! copy of the arguments and under a Landlock ruleset of its own. So a thread that changes an argument after the check
 //! gains nothing. It lives in init because, under Yama, only an ancestor may read the command's memory.
+#![cfg(target_os = "linux")]
 #![deny(unsafe_code)]
 
 mod blocking;

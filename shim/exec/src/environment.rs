@@ -10,7 +10,11 @@ use porta_plan::{EnvRule, Handoff, Lookup, Printable, Roots, env_file};
 
 use crate::Context;
 
-pub fn build(rules: &[EnvRule], handoff: &Handoff, roots: &Roots) -> Result<Vec<CString>, String> {
+pub fn build<'a>(
+    rules: impl Iterator<Item = &'a EnvRule>,
+    handoff: &Handoff,
+    roots: &Roots,
+) -> Result<Vec<CString>, String> {
     let mut variables = BTreeMap::<OsString, OsString>::new();
     for rule in rules {
         match rule {

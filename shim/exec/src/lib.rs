@@ -1,13 +1,29 @@
 //! `porta-exec`: load a plan, apply it, run the command, and say how it ended. It knows no TOML, preset or path list.
 #![deny(unsafe_code)]
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("porta runs on Linux only, and never runs a command unconfined");
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("porta runs on Linux and macOS only, and never runs a command unconfined");
 
 mod args;
+mod channel;
+mod denial;
 mod environment;
+pub mod handover;
+pub mod helper;
+mod hold;
+mod limits;
+#[cfg(target_os = "linux")]
 pub mod linux;
+#[cfg(target_os = "macos")]
+pub mod macos;
+mod missing_grant;
+mod notices;
+mod program;
+mod proxy;
 pub mod report;
+#[allow(unsafe_code)]
+mod sys;
+pub mod violations;
 
 use std::ffi::{CString, OsString};
 use std::fmt::Display;
@@ -17,12 +33,15 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use porta_layout::Launch;
-use porta_plan::linux::Arch;
-use porta_plan::{Handoff, Plan, Printable, codec};
+use porta_plan::{Handoff, Lowering, Plan, Printable, System, codec};
 
 use args::{Args, Source};
-use linux::brokering::{Serve, Service};
-pub use linux::{brokering, helper};
+#[cfg(target_os = "linux")]
+use linux as platform;
+#[cfg(target_os = "linux")]
+pub use linux::brokering;
+#[cfg(target_os = "macos")]
+use macos as platform;
 use report::{Report, ReportFile};
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed stdio, and the command must
@@ -50,23 +69,29 @@ pub fn occupy_closed_stdio() {
 /// Everything that a run needs, read before anything is confined.
 pub(crate) struct Run {
     plan: Plan,
+    #[cfg(target_os = "linux")]
     handoff: Handoff,
     launch: Launch,
     command: Vec<OsString>,
     env: Vec<CString>,
     /// Only in `porta-broker`.
-    serve: Option<Service>,
+    #[cfg(target_os = "linux")]
+    serve: Option<brokering::Service>,
 }
 
 pub fn main() -> u8 {
-    main_with(None)
+    main_with(platform::run)
 }
 
-pub fn main_with_broker(serve: Serve) -> u8 {
-    main_with(Some(Service::new(serve)))
+#[cfg(target_os = "linux")]
+pub fn main_with_broker(serve: brokering::Serve) -> u8 {
+    main_with(|run, report_file| {
+        run.serve = Some(brokering::Service::new(serve));
+        linux::run(run, report_file)
+    })
 }
 
-fn main_with(serve: Option<Service>) -> u8 {
+fn main_with(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 {
     let args = args::parse(std::env::args_os().skip(1));
     let report_file = match args.report.as_deref().map(ReportFile::create).transpose() {
         Ok(file) => file,
@@ -76,19 +101,19 @@ fn main_with(serve: Option<Service>) -> u8 {
         let _ = std::io::stdout().write_all(args::USAGE.as_bytes()).and(std::io::stdout().flush());
         return 0;
     }
-    match prepare(args, serve) {
+    match prepare(args) {
         // Never freed: after a fork, each page that is written costs a fault.
-        Ok(run) => linux::run(&ManuallyDrop::new(run), report_file),
+        Ok(run) => launch(&mut ManuallyDrop::new(run), report_file),
         Err(message) => Report::refused(message).announce(report_file),
     }
 }
 
-fn prepare(args: Args, serve: Option<Service>) -> Result<Run, String> {
+fn prepare(args: Args) -> Result<Run, String> {
     let source = args.source?;
     let (plan, handoff) = load(&source)?;
-    if Arch::HOST != Some(plan.linux.arch) {
-        let host = Arch::HOST.map_or("a platform that is not supported", Arch::target);
-        return Err(format!("the plan is for {}, and this is {host}", plan.linux.arch.target()));
+    if System::HOST != Some(plan.lowering.system()) {
+        let host = System::HOST.map_or("a platform that is not supported", System::name);
+        return Err(format!("the plan is for {}, and this is {host}", plan.lowering.system().name()));
     }
     let mut launch = Launch::capture(&plan, args.project.as_deref())?;
     for path in source.stored.iter().chain(&args.report) {
@@ -99,11 +124,21 @@ fn prepare(args: Args, serve: Option<Service>) -> Result<Run, String> {
     if command.is_empty() {
         return Err("the plan names no command; give one after --".into());
     }
+    let first = if let Lowering::Macos(macos) = &plan.lowering { &*macos.env } else { &[] };
     let env = handoff
         .environment
         .clone()
-        .map_or_else(|| environment::build(&plan.policy.env, &handoff, &launch.roots), Ok)?;
-    Ok(Run { plan, handoff, launch, command, env, serve })
+        .map_or_else(|| environment::build(first.iter().chain(&plan.policy.env), &handoff, &launch.roots), Ok)?;
+    Ok(Run {
+        plan,
+        #[cfg(target_os = "linux")]
+        handoff,
+        launch,
+        command,
+        env,
+        #[cfg(target_os = "linux")]
+        serve: None,
+    })
 }
 
 fn load(source: &Source) -> Result<(Plan, Handoff), String> {
@@ -111,7 +146,7 @@ fn load(source: &Source) -> Result<(Plan, Handoff), String> {
         let path = source.stored.as_ref().ok_or("no plan is given; see porta-exec --help")?;
         return Ok((load_plan(path)?, Handoff::default()));
     };
-    let file = linux::sys::adopt(fd).context(|| format!("cannot use descriptor {fd}"))?;
+    let file = sys::adopt(fd).context(|| format!("cannot use descriptor {fd}"))?;
     codec::decode_with_handoff(file).context(|| "cannot use the plan that was handed over")
 }
 

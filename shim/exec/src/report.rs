@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Context, say};
 
-pub const TIMED_OUT: u8 = 124;
+const TIMED_OUT: u8 = 124;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
@@ -100,6 +100,15 @@ impl Report {
 
     pub fn signalled(signal: i32) -> Self {
         Self { signal: Some(signal), ..Self::new(Outcome::Signalled, 128 + signal as u8) }
+    }
+
+    pub fn timed_out() -> Self {
+        Self { limit: Some(Limit::Timeout), ..Self::new(Outcome::Timeout, TIMED_OUT) }
+    }
+
+    /// `signal` is the one that the exit code stands for.
+    pub fn at_limit(self, limit: Limit, signal: i32) -> Self {
+        Self { outcome: Outcome::Limit, limit: Some(limit), exit_code: 128 + signal as u8, ..self }
     }
 
     pub fn not_started(exit_code: u8, error: String) -> Self {

@@ -3,13 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fs};
 
 use nix::unistd::geteuid;
-use porta_plan::{Plan, Printable, Roots};
+use porta_plan::{Lowering, Plan, Printable, Roots, Rule};
 
-use crate::Resolver;
+use crate::{Kind, Resolver};
 
 pub const BINARIES: [&str; 4] = ["porta", "porta-exec", "porta-broker", "porta-proxy"];
 
@@ -21,6 +20,8 @@ pub struct Launch {
     pub steering: Vec<PathBuf>,
     /// Sockets of the host, and directories of them, for a kernel that can only cover them.
     pub sockets: Vec<PathBuf>,
+    /// What the launch itself gives the command, where there is no mount to put it on.
+    pub grants: Vec<Rule>,
 }
 
 impl Launch {
@@ -40,14 +41,23 @@ impl Launch {
         let own = env::current_exe().into_iter();
         let steering =
             own.flat_map(|own| BINARIES.map(|name| own.with_file_name(name)).into_iter().chain([own])).collect();
-        let mut sockets = Vec::new();
-        if plan.linux.hide_bound_sockets {
-            let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-            sockets.extend(runtime.filter(|path| path.is_absolute() && !real_home.starts_with(path)));
-            sockets.push(format!("/run/user/{}", geteuid()).into());
-            sockets.extend(bound_sockets()?);
-        }
-        Ok(Self { roots: Roots { project: project.into(), home: real_home.into() }, other_homes, steering, sockets })
+        let sockets = match &plan.lowering {
+            Lowering::Linux(linux) if linux.hide_bound_sockets => {
+                let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+                let runtime = runtime.filter(|path| path.is_absolute() && !real_home.starts_with(path));
+                runtime.into_iter().chain([format!("/run/user/{}", geteuid()).into()]).chain(bound_sockets()?).collect()
+            }
+            Lowering::Linux(_) => Vec::new(),
+            // The command could move their directories to its own TMPDIR, where it may connect.
+            Lowering::Macos(_) => sockets_in_directories_of("/private/tmp".as_ref()),
+        };
+        Ok(Self {
+            roots: Roots { project: project.into(), home: real_home.into() },
+            other_homes,
+            steering,
+            sockets,
+            grants: Vec::new(),
+        })
     }
 }
 
@@ -60,7 +70,13 @@ fn home_variable() -> Option<PathBuf> {
     env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute())
 }
 
+#[cfg(target_os = "macos")]
+fn account_home() -> Option<PathBuf> {
+    nix::unistd::User::from_uid(geteuid()).ok()?.map(|user| user.dir)
+}
+
 /// A static binary cannot load NSS, so an account that lives in a directory service is asked for through getent.
+#[cfg(target_os = "linux")]
 fn account_home() -> Option<PathBuf> {
     let uid = geteuid().to_string();
     let home_in = |table: Vec<u8>| {
@@ -71,7 +87,7 @@ fn account_home() -> Option<PathBuf> {
                 .map(|home| PathBuf::from(OsStr::from_bytes(home)))
         })
     };
-    let getent = || Command::new("/usr/bin/getent").args(["passwd", &uid]).env_clear().output().ok();
+    let getent = || std::process::Command::new("/usr/bin/getent").args(["passwd", &uid]).env_clear().output().ok();
     let home = fs::read("/etc/passwd").ok().and_then(home_in).or_else(|| home_in(getent()?.stdout));
     home.filter(|home| home.is_absolute())
 }
@@ -86,6 +102,14 @@ fn bound_sockets() -> Result<Vec<PathBuf>, String> {
         (line[start] == b'/').then(|| PathBuf::from(OsStr::from_bytes(&line[start..])))
     });
     Ok(paths.collect())
+}
+
+fn sockets_in_directories_of(top: &Path) -> Vec<PathBuf> {
+    let mut resolver = Resolver::default();
+    let directories =
+        resolver.entries(top).unwrap_or_default().into_iter().filter(|entry| entry.kind == Kind::Directory);
+    let entries = directories.flat_map(|directory| resolver.entries(&directory.path).unwrap_or_default());
+    entries.filter(|entry| entry.kind == Kind::Socket).map(|entry| entry.path).collect()
 }
 
 pub fn is_in_container() -> bool {

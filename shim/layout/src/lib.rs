@@ -22,7 +22,7 @@ pub use suspects::{HELD_SUFFIX, Suspects};
 pub struct Layout<'a> {
     plan: &'a Plan,
     launch: &'a Launch,
-    /// Each rule's `source` is an index into the plan's mounts.
+    /// Each rule's `source` is an index into the plan's file rules.
     pub rules: Rules,
     /// Git directories outside the mounts that a commit in a mounted worktree or submodule writes.
     pub git_grants: Vec<PathBuf>,
@@ -35,8 +35,8 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     pub fn new(plan: &'a Plan, launch: &'a Launch) -> Result<Self, String> {
         let mut resolver = Resolver::default();
-        let mut grants = Vec::new();
-        for (index, rule) in plan.linux.mounts.iter().enumerate().filter(|(_, rule)| !is_guard(rule.effect)) {
+        let mut grants = launch.grants.clone();
+        for (index, rule) in plan.lowering.files().iter().enumerate().filter(|(_, rule)| !is_guard(rule.effect)) {
             let path = find_grant(rule, &launch.roots.bind(&rule.place), &mut resolver)?;
             grants.extend(path.map(|path| Rule { path, effect: rule.effect, source: Some(index) }));
         }
@@ -85,13 +85,13 @@ impl<'a> Layout<'a> {
         let in_git = self.repositories.guarded_paths(&plan.policy.repository_names, &launch.roots.home, resolver);
         let mut guard =
             |path: &Path, effect, source| rules.push(Rule { path: resolver.resolve(path).path, effect, source });
-        for (index, rule) in plan.linux.mounts.iter().enumerate().filter(|(_, rule)| is_guard(rule.effect)) {
+        for (index, rule) in plan.lowering.files().iter().enumerate().filter(|(_, rule)| is_guard(rule.effect)) {
             guard(&launch.roots.bind(&rule.place), rule.effect, Some(index));
             for home in launch.other_homes.iter().filter(|_| rule.place.root == Root::Home) {
                 guard(&rule.place.under(home), rule.effect, Some(index));
             }
         }
-        let repositories = plan.linux.mounts.iter().position(|rule| rule.effect == Effect::Repositories);
+        let repositories = plan.lowering.files().iter().position(|rule| rule.effect == Effect::Repositories);
         in_git.paths.iter().for_each(|path| guard(path, Effect::Protect, repositories));
         launch.steering.iter().for_each(|path| guard(path, Effect::Protect, None));
         // Pointing a symlink elsewhere is as good as rewriting what it points to.
@@ -108,7 +108,7 @@ impl<'a> Layout<'a> {
         for rule in self.rules.iter() {
             if matches!(rule.effect, Effect::Write | Effect::ReadOnly)
                 && !self.git_grants.contains(&rule.path)
-                && rule.source.is_some_and(|index| self.plan.linux.mounts[index].lookup == Lookup::Required)
+                && rule.source.is_some_and(|index| self.plan.lowering.files()[index].lookup == Lookup::Required)
                 && let Some(closing) = self.rules.closing(&rule.path)
             {
                 let (mount, closed) = (Printable(&rule.path), Printable(&closing.path));
@@ -164,7 +164,7 @@ impl<'a> Layout<'a> {
 }
 
 fn is_guard(effect: Effect) -> bool {
-    matches!(effect, Effect::Protect | Effect::Close)
+    matches!(effect, Effect::Protect | Effect::Close | Effect::Unlisted)
 }
 
 /// Where a grant lies, or `None` if there is nothing to grant.

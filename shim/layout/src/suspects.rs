@@ -31,6 +31,20 @@ impl Suspects {
         Self { paths: Default::default(), gone_since: BTreeMap::new() }
     }
 
+    /// For a kernel that refuses each name as the policy spells it. What is spelt so is then the user's own, but a
+    /// filesystem that ignores case may have taken another spelling for the same name.
+    pub fn forget_exact_spellings(&mut self) {
+        let mut resolver = Resolver::default();
+        let mut is_listed = |path: &Path| {
+            let mut siblings = path.parent().and_then(|parent| resolver.entries(parent).ok()).into_iter().flatten();
+            siblings.any(|sibling| sibling.path == path)
+        };
+        self.paths.retain(|path| {
+            let mut existing = Path::new(path).ancestors().filter(|part| part.symlink_metadata().is_ok());
+            existing.any(|part| part.parent().is_some_and(|parent| parent.read_dir().is_ok()) && !is_listed(part))
+        });
+    }
+
     /// Takes in what a refresh found.
     pub fn update(&mut self, layout: &Layout<'_>) {
         let mut before = std::mem::take(&mut self.gone_since);

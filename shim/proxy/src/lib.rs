@@ -10,6 +10,9 @@ mod gate;
 mod intercept;
 mod names;
 mod own_addresses;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod platform;
 mod ports;
 mod relay;
 mod sandbox;

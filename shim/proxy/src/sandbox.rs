@@ -56,9 +56,9 @@ impl Sandbox {
 
     /// Returns when the run is over.
     pub async fn ended(&'static self) {
-        // With no event asked for, only a hang-up ends the wait.
+        // Only a hang-up ends the wait.
         let wait =
-            || while poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())], PollTimeout::NONE).is_err() {};
+            || while poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLHUP)], PollTimeout::NONE).is_err() {};
         let _ = tokio::task::spawn_blocking(wait).await;
     }
 }

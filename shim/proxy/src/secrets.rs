@@ -54,8 +54,12 @@ fn read(source: &CredentialSource, roots: &Roots, writable: &[RawPath]) -> Resul
             output(&words.collect::<Vec<OsString>>(), writable)?
         }
         CredentialSource::Keychain { service, account } => {
-            let words = ["secret-tool", "lookup", "service", service].into_iter();
-            let words = words.chain(account.iter().flat_map(|account| ["account", account]));
+            let (start, account_is) = match cfg!(target_os = "macos") {
+                true => (&["/usr/bin/security", "find-generic-password", "-w", "-s"][..], "-a"),
+                false => (&["secret-tool", "lookup", "service"][..], "account"),
+            };
+            let words = start.iter().copied().chain([&**service]);
+            let words = words.chain(account.iter().flat_map(|account| [account_is, account]));
             output(&words.map(OsString::from).collect::<Vec<_>>(), writable)?
         }
     };

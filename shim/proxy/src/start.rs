@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
 use porta_exec::Context;
 use porta_exec::helper::{self, Ready, Setup};
 
@@ -46,8 +46,7 @@ pub fn run() -> Option<()> {
 
 fn prepare(sandbox: Sandbox, setup: Setup) -> Result<(&'static Shared, Ready), String> {
     let Setup { policy, roots, confinement, writable, has_own_network } = setup;
-    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).context(|| "cannot follow porta-exec")?;
-    nix::sys::prctl::set_dumpable(false).context(|| "cannot hide the proxy's memory")?;
+    helper::shield()?;
     // A command that asks for a passphrase can be interrupted. Afterwards, signals are the sandboxed command's.
     SigSet::empty().thread_set_mask().context(|| "cannot unblock signals")?;
     let secrets =

@@ -35,7 +35,7 @@ fn a_port_of_the_host_is_recorded_or_else_the_run_is_refused() {
         assert_eq!(lab.decisions(), ["allow localhost:80"]);
         lab.run("--proxy-audit /dev/full --allow-net localhost:80", script).prints("").says("cannot write the audit");
     } else {
-        ran.refused("cannot be audited");
+        ran.refused("--accept-gap unaudited-ports");
         lab.run("--allow-net localhost:80", script).prints("hello");
     }
 }

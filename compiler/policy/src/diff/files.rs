@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use porta_plan::linux::NEWEST_ABI;
-use porta_plan::{Access, Effect, FileRule, Lookup, Place, Policy, Root, Roots, Rule, Rules};
+use porta_plan::{Access, Effect, FileRule, Lookup, Place, Platform, Policy, Root, Roots, Rule, Rules};
 
 use super::{Area, Change, Example};
 use crate::Subject;
@@ -13,35 +13,38 @@ use crate::lower::mounts;
 /// A policy's rules, with the roots put somewhere.
 pub(super) struct Placed<'a> {
     policy: &'a Policy,
+    platform: Platform,
     listed: &'a [FileRule],
     rules: Rules,
 }
 
 /// Sources are left out: a policy protects its own, so renaming one changes nothing.
-pub(super) fn listed(policy: &Policy) -> Vec<FileRule> {
-    let mut listed = mounts::of_policy(policy, NEWEST_ABI);
-    let roots: Vec<_> =
-        listed.iter().filter(|rule| rule.effect == Effect::Repositories).map(|rule| rule.place.join(".git")).collect();
-    let in_git = roots.iter().flat_map(|git| policy.repository_names.iter().map(|name| git.join(name)));
-    listed.extend(in_git.map(|place| FileRule { effect: Effect::Protect, place, lookup: Lookup::Follow }));
+pub(super) fn listed(policy: &Policy, platform: Platform) -> Vec<FileRule> {
+    let mut listed = mounts::of_policy(policy, platform, NEWEST_ABI);
+    listed.extend(mounts::in_git(policy, &listed));
+    // Covers are compared by name.
+    listed.retain(|rule| rule.effect != Effect::HideSockets);
     listed.retain(|rule| rule.lookup != Lookup::Link);
     listed
 }
 
 impl<'a> Placed<'a> {
-    pub(super) fn new(policy: &'a Policy, listed: &'a [FileRule], roots: &Roots) -> Self {
+    pub(super) fn new(policy: &'a Policy, platform: Platform, listed: &'a [FileRule], roots: &Roots) -> Self {
         let rules = listed.iter().enumerate().map(|(index, rule)| Rule {
             path: roots.bind(&rule.place),
             effect: rule.effect,
             source: Some(index),
         });
-        Self { policy, listed, rules: Rules::new(rules.collect()) }
+        Self { policy, platform, listed, rules: Rules::new(rules.collect()) }
     }
 
     /// To the host's file, and not to a private one in its place.
     pub(super) fn allows(&self, access: Access, path: &Path) -> bool {
         let verdict = self.rules.decide(access, path);
-        verdict.allowed && !verdict.rule.is_some_and(|rule| matches!(rule.effect, Effect::Fresh(_)))
+        let closing_name = || self.rules.closing_name(self.policy.closed_names_on(self.platform), path);
+        verdict.allowed
+            && (access != Access::Read || closing_name().is_none())
+            && !verdict.rule.is_some_and(|rule| matches!(rule.effect, Effect::Fresh(_)))
     }
 
     fn deciding(&self, access: Access, path: &Path) -> Option<&FileRule> {
@@ -55,32 +58,28 @@ impl<'a> Placed<'a> {
 }
 
 pub fn gains(olds: &[&Policy], new: &Policy, placements: &[Roots]) -> Vec<Change> {
-    let (mut changes, mut seen) = (Vec::new(), BTreeSet::new());
-    if olds.iter().any(|old| mounts::inputs(old) == mounts::inputs(new) && old.repository_names == new.repository_names)
-    {
-        return changes;
+    let is_same =
+        |old: &&Policy| mounts::inputs(old) == mounts::inputs(new) && old.repository_names == new.repository_names;
+    if olds.iter().any(is_same) {
+        return Vec::new();
     }
-    let (old_lists, new_list) = (olds.iter().map(|old| listed(old)).collect::<Vec<_>>(), listed(new));
-    for roots in placements {
-        let olds: Vec<_> = olds.iter().zip(&old_lists).map(|(old, list)| Placed::new(old, list, roots)).collect();
-        let new = Placed::new(new, &new_list, roots);
-        let gained = |access, path: &Path| new.allows(access, path) && !olds.iter().any(|old| old.allows(access, path));
-        for placed in [&new].into_iter().chain(&olds) {
-            for (rule, access) in placed
-                .rules
-                .iter()
-                .flat_map(|rule| [Access::Write, Access::Read, Access::Connect].map(|access| (rule, access)))
-            {
-                let path = &*rule.path;
-                let Some(place) = rule.source.map(|index| &placed.listed[index].place).filter(|_| gained(access, path))
-                else {
-                    continue;
-                };
-                // The top of a tree stands for all of it, and writing for reading too.
-                let is_said = path.parent().is_some_and(|parent| gained(access, parent))
-                    || (access == Access::Read && gained(Access::Write, path));
-                if !is_said && seen.insert((access as u8, place.clone())) {
-                    changes.push(describe(access, place, path, roots, &olds[0], &new));
+    let (mut changes, mut seen) = (Vec::new(), BTreeSet::new());
+    let has_marks = olds.iter().chain([&new]).any(|policy| policy.files.iter().any(|rule| rule.only.is_some()));
+    let same_base = olds.iter().all(|old| (old.reads, old.private_tmp) == (new.reads, new.private_tmp));
+    for platform in Platform::ALL.into_iter().take(if has_marks || !same_base { 2 } else { 1 }) {
+        let (old_lists, new_list) =
+            (Vec::from_iter(olds.iter().map(|old| listed(old, platform))), listed(new, platform));
+        for roots in placements {
+            let olds: Vec<_> =
+                olds.iter().zip(&old_lists).map(|(old, list)| Placed::new(old, platform, list, roots)).collect();
+            let new = Placed::new(new, platform, &new_list, roots);
+            for (access, place, path) in tops_gained(&olds, &new) {
+                if seen.insert((access as u8, place.clone())) {
+                    let mut change = describe(access, place, path, &olds[0], &new);
+                    change.ability += if platform == Platform::Macos { " on macOS" } else { "" };
+                    change.example =
+                        Some(Example::File { access, place: place.clone(), roots: roots.clone(), platform });
+                    changes.push(change);
                 }
             }
         }
@@ -88,7 +87,22 @@ pub fn gains(olds: &[&Policy], new: &Policy, placements: &[Roots]) -> Vec<Change
     changes
 }
 
-fn describe(access: Access, place: &Place, path: &Path, roots: &Roots, old: &Placed<'_>, new: &Placed<'_>) -> Change {
+/// The top of a tree stands for all of it, and writing for reading too.
+fn tops_gained<'a>(olds: &'a [Placed<'a>], new: &'a Placed<'a>) -> Vec<(Access, &'a Place, &'a Path)> {
+    let gained = |access, path: &Path| new.allows(access, path) && !olds.iter().any(|old| old.allows(access, path));
+    let is_said = |access, path: &Path| {
+        path.parent().is_some_and(|parent| gained(access, parent))
+            || (access == Access::Read && gained(Access::Write, path))
+    };
+    let points = [new].into_iter().chain(olds).flat_map(|placed| {
+        placed.rules.iter().filter_map(|rule| Some((&placed.listed[rule.source?].place, &*rule.path)))
+    });
+    let asked = points
+        .flat_map(|(place, path)| [Access::Write, Access::Read, Access::Connect].map(|access| (access, place, path)));
+    asked.filter(|&(access, _, path)| gained(access, path) && !is_said(access, path)).collect()
+}
+
+fn describe(access: Access, place: &Place, path: &Path, old: &Placed<'_>, new: &Placed<'_>) -> Change {
     let (giving, refusing) = (new.deciding(access, path), old.deciding(access, path));
     let (area, verb) = match (access, giving.map(|rule| rule.effect), refusing.map(|rule| rule.effect)) {
         (Access::Connect, ..) => (Area::Sockets, "connect to"),
@@ -104,7 +118,7 @@ fn describe(access: Access, place: &Place, path: &Path, roots: &Roots, old: &Pla
         given_by: new.subject(giving, access),
         refused_by: old.subject(refusing, access),
         is_sideways: false,
-        example: Some(Example::File { access, place: place.clone(), roots: roots.clone() }),
+        example: None,
     }
 }
 

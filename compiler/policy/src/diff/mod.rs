@@ -12,8 +12,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use porta_plan::linux::{Arch, NEWEST_ABI};
-use porta_plan::{Endpoint, Place, Plan, Policy, Roots};
+use porta_plan::linux::NEWEST_ABI;
+use porta_plan::{Endpoint, Lowering, Place, Plan, Platform, Policy, Roots};
 
 use crate::source::Origin;
 use crate::{Compiled, Notes, Subject, Target, lower, text};
@@ -68,12 +68,13 @@ pub struct Change {
 /// The action that a change stands for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Example {
-    File { access: porta_plan::Access, place: Place, roots: Roots },
+    File { access: porta_plan::Access, place: Place, roots: Roots, platform: Platform },
     Connect(Endpoint),
 }
 
 impl Side {
-    pub fn of_plan(Plan { policy, linux, .. }: Plan) -> Self {
+    pub fn of_plan(Plan { policy, lowering, .. }: Plan) -> Self {
+        let Lowering::Linux(linux) = lowering else { return Self { policy, ..Self::default() } };
         let stored_calls = Some(text::refused_on_every_host(&linux).collect());
         Self { policy, landlock_abi: Some(linux.landlock_abi), stored_calls, ..Self::default() }
     }
@@ -90,9 +91,10 @@ impl Side {
 
     /// The calls that are refused whatever the policy says.
     fn refused_calls(&self) -> BTreeSet<String> {
-        let lowered = || {
-            let target = Target { arch: Arch::X86_64, landlock_abi: self.landlock_abi.unwrap_or(NEWEST_ABI) };
-            text::refused_on_every_host(&lower::unassembled(&self.policy, target)).collect()
+        let target = Target { landlock_abi: self.landlock_abi.unwrap_or(NEWEST_ABI), ..Target::PORTABLE };
+        let lowered = || match lower::unassembled(&self.policy, target) {
+            Lowering::Linux(linux) => text::refused_on_every_host(&linux).collect(),
+            Lowering::Macos(_) => Vec::new(),
         };
         let follows_other_rules =
             |call: &&str| ["socket", "send", "open ", "openat"].iter().any(|start| call.starts_with(start));

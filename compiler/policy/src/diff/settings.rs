@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use porta_plan::{Effect, EnvRule, Lookup, Place, Policy, ProtectMode, Quoted};
+use porta_plan::{Effect, EnvRule, Lookup, Place, Platform, Policy, ProtectMode, Quoted};
 
 use super::files::shown;
 use super::{Area, Change};
@@ -26,6 +26,13 @@ pub fn gains(old: &Policy, new: &Policy) -> Vec<Change> {
     }
     for &gap in new.accepted_gaps.difference(&old.accepted_gaps) {
         changes.push(Change::new(Area::Gaps, format!("run where {} ({gap})", gap.consequence()), Subject::Gap(gap)));
+    }
+    for platform in Platform::ALL {
+        for name in old.closed_names_on(platform).filter(|name| !new.closed_names_on(platform).any(|new| new == *name))
+        {
+            let ability = format!("perhaps read files named {} on {}", Quoted(name), platform.name());
+            changes.push(Change::new(Area::Files, ability, Subject::ClosedName(name.into())));
+        }
     }
     // Whether one regular expression covers another is not worked out.
     for pattern in old.denied_sockets.difference(&new.denied_sockets) {

@@ -1,7 +1,6 @@
 use std::io;
 use std::path::Path;
 
-use porta_plan::linux::Arch;
 use porta_plan::{Access, Root};
 
 use super::files::{Placed, listed};
@@ -33,8 +32,7 @@ fn compile(flags: &[(&str, String)]) -> Option<Compiled> {
     for (flag, value) in [("preset", "none".to_owned())].iter().chain(flags) {
         read_flag(KEYS.iter().find(|key| key.flag == Some(flag)).unwrap(), value, project, &mut entries, &mut problems);
     }
-    let request =
-        Request { project, target: Target { arch: Arch::X86_64, landlock_abi: 10 }, grants_must_exist: false };
+    let request = Request { project, target: Target::PORTABLE, grants_must_exist: false };
     crate::compile(entries, problems, &Plain, request).ok()
 }
 
@@ -54,7 +52,13 @@ fn rule(random: &mut fastrand::Rng, mode: u8) -> (&'static str, String) {
         (7, _) => ("protect", random.choice(["a", "b", "k", "~/k", "a/b"]).unwrap().into()),
         (8, _) => ("allow-unix", path.into()),
         (9, _) => random
-            .choice([("read-policy", "strict"), ("private-tmp", ""), ("timeout", "9"), ("env", "A=\"\n")])
+            .choice([
+                ("read-policy", "strict"),
+                ("read-policy", "home-closed"),
+                ("private-tmp", ""),
+                ("timeout", "9"),
+                ("env", "A=\"\n"),
+            ])
             .map(|(flag, value)| (flag, value.into()))
             .unwrap(),
         (_, 0) => ("env-pass", "B".into()),
@@ -91,16 +95,17 @@ fn edited(old: &Flags, random: &mut fastrand::Rng) -> Flags {
 fn is_true(example: &Example, old: &Policy, new: &Policy) -> bool {
     let allows = |policy: &Policy| match example {
         Example::Connect(to) => policy.network.may_connect(to),
-        Example::File { access, place, roots } => {
-            Placed::new(policy, &listed(policy), roots).allows(*access, &roots.bind(place))
+        Example::File { access, place, roots, platform } => {
+            Placed::new(policy, *platform, &listed(policy, *platform), roots).allows(*access, &roots.bind(place))
         }
     };
     allows(new) && !allows(old)
 }
 
 fn assert_nothing_is_gained(old: &Policy, new: &Policy, roots: &Roots, case: &str) {
-    let lists = [listed(old), listed(new)];
-    let (before, after) = (Placed::new(old, &lists[0], roots), Placed::new(new, &lists[1], roots));
+    let lists = [listed(old, Platform::Linux), listed(new, Platform::Linux)];
+    let (before, after) =
+        (Placed::new(old, Platform::Linux, &lists[0], roots), Placed::new(new, Platform::Linux, &lists[1], roots));
     for path in PATHS
         .iter()
         .chain(&["/", "/etc/passwd", "/tmp"])

@@ -1,130 +1,34 @@
-//! A policy to the Linux plan, three times: with namespaces, with the broker in their place, and with neither.
+//! A policy to what one system enforces.
 
-mod bpf;
-mod brokered;
-mod landlock;
+mod linux;
+pub mod macos;
 pub mod mounts;
-mod syscalls;
 
-use std::collections::BTreeSet;
+use porta_plan::{Gap, Lowering, Platform, Policy, System};
 
-use porta_plan::linux::{Arch, Broker, Confinement, Duties, Filter, Linux, Namespace, Refusal};
-use porta_plan::{FileRule, Gap, Network, Policy, ProtectMode};
+use crate::{Subject, Target};
 
-use crate::Target;
-
-/// The first Landlock ABI with each ability.
-mod abi {
-    pub const REFER: u8 = 2;
-    pub const TRUNCATE: u8 = 3;
-    pub const TCP: u8 = 4;
-    pub const IOCTL_DEV: u8 = 5;
-    pub const SCOPES: u8 = 6;
-    pub const RESOLVE_UNIX: u8 = 9;
-    pub const UDP: u8 = 10;
-}
-
-/// What one lowering is made from.
-#[derive(Clone, Copy)]
-struct Lowering<'a> {
-    policy: &'a Policy,
-    abi: u8,
-    namespaces: bool,
-    may_use_broker: bool,
-}
-
-pub fn lower(policy: &Policy, target: Target) -> Linux {
-    let mut linux = unassembled(policy, target);
-    let all = [&mut linux.with_namespaces, &mut linux.without_namespaces, &mut linux.without_broker];
-    for Confinement { seccomp, .. } in all.into_iter().chain(&mut linux.proxy) {
-        seccomp.program = bpf::assemble(&seccomp.refusals, target.arch);
+pub fn lower(policy: &Policy, target: Target) -> Lowering {
+    let mut lowering = unassembled(policy, target);
+    if let Lowering::Linux(linux) = &mut lowering {
+        linux::assemble(linux);
     }
-    linux
+    lowering
 }
 
 /// With no BPF programs, which the text does not show.
-pub fn unassembled(policy: &Policy, target: Target) -> Linux {
-    let Target { arch, landlock_abi: abi } = target;
-    let mounts = mounts::list(policy, abi);
-    let confine =
-        |namespaces, may_use_broker| Lowering { policy, abi, namespaces, may_use_broker }.confinement(&mounts, arch);
-    let mut namespaces = vec![Namespace::User, Namespace::Mount, Namespace::Pid, Namespace::Ipc];
-    namespaces.extend(matches!(policy.network, Network::None | Network::Proxy(_)).then_some(Namespace::Network));
-    Linux {
-        arch,
-        landlock_abi: abi,
-        namespaces,
-        hide_bound_sockets: abi < abi::RESOLVE_UNIX,
-        with_namespaces: confine(true, true),
-        without_namespaces: confine(false, true),
-        without_broker: confine(false, false),
-        proxy: matches!(policy.network, Network::Proxy(_)).then(|| confine_proxy(target)),
-        mounts,
+pub fn unassembled(policy: &Policy, target: Target) -> Lowering {
+    match target.system {
+        System::Linux(arch) => Lowering::Linux(linux::lower(policy, target, arch).into()),
+        System::Macos => Lowering::Macos(macos::lower(policy, target)),
     }
 }
 
-/// It may use the network and read what name lookups need. It may write nothing, and start nothing.
-fn confine_proxy(target: Target) -> Confinement {
-    let lowering =
-        Lowering { policy: &Policy::default(), abi: target.landlock_abi, namespaces: false, may_use_broker: false };
-    let seccomp = filter(syscalls::for_proxy(lowering, target.arch));
-    Confinement { gaps: BTreeSet::new(), landlock: landlock::for_proxy(lowering), seccomp, broker: None }
-}
-
-fn filter(refusals: Vec<Refusal>) -> Filter {
-    Filter { refusals, program: Vec::new() }
-}
-
-impl Lowering<'_> {
-    fn confinement(self, mounts: &[FileRule], arch: Arch) -> Confinement {
-        Confinement {
-            gaps: self.gaps(),
-            landlock: landlock::ruleset(self, mounts),
-            seccomp: filter(syscalls::refusals(self, arch)),
-            broker: self.duties().map(|duties| Broker { duties, landlock: landlock::for_broker(self, mounts) }),
-        }
-    }
-
-    /// `None` where the kernel can enforce everything alone.
-    fn duties(self) -> Option<Duties> {
-        let duties = Duties {
-            writes: self.brokers_writes(),
-            host: !self.namespaces,
-            network: self.has_port_rules() || self.shares_loopback() || self.broker_closes_sockets(),
-            explains: self.policy.explains,
-        };
-        (self.may_use_broker && duties != Duties::default()).then_some(duties)
-    }
-
-    fn brokers_writes(self) -> bool {
-        self.may_use_broker && (!self.namespaces || self.policy.protect_mode == ProtectMode::Broker)
-    }
-
-    fn has_port_rules(self) -> bool {
-        matches!(self.policy.network, Network::Ports { .. })
-    }
-
-    /// The network is closed, and there is no namespace to close it with.
-    fn shares_loopback(self) -> bool {
-        !self.namespaces && matches!(self.policy.network, Network::None | Network::Proxy(_))
-    }
-
-    fn broker_closes_sockets(self) -> bool {
-        self.may_use_broker
-            && self.abi < abi::RESOLVE_UNIX
-            && (self.brokers_writes() || !self.policy.denied_sockets.is_empty())
-    }
-
-    fn gaps(self) -> BTreeSet<Gap> {
-        let has_neither = !self.namespaces && !self.may_use_broker;
-        let gaps = [
-            (Gap::FileMetadata, has_neither),
-            (Gap::HostProcesses, has_neither),
-            (Gap::HostSockets, has_neither && self.abi < abi::RESOLVE_UNIX),
-            (Gap::NetworkPorts, has_neither && self.has_port_rules()),
-            (Gap::PrivateTmp, !self.namespaces && self.policy.private_tmp),
-            (Gap::Proxy, has_neither && matches!(self.policy.network, Network::Proxy(_))),
-        ];
-        gaps.into_iter().filter(|&(_, opens)| opens).map(|(gap, _)| gap).collect()
+/// The rules that no host of this platform can enforce.
+pub fn certain_gaps(policy: &Policy, platform: Platform) -> Vec<(Gap, Subject)> {
+    let by_name = |name: &str| (Gap::ClosedNames, Subject::ClosedName(name.into()));
+    match platform {
+        Platform::Linux => policy.closed_names_on(platform).map(by_name).collect(),
+        Platform::Macos => macos::gaps(policy).collect(),
     }
 }

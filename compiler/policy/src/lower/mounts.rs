@@ -1,16 +1,17 @@
-//! The mount list: the policy's file rules, with what Linux itself needs and each protected name spelt out.
+//! The policy's file rules, with what the system itself needs and each protected name spelt out.
 
 use std::collections::BTreeSet;
 
-use porta_plan::{Effect, FileRule, Fresh, Lookup, Place, Policy, ReadPolicy};
+use porta_plan::{Effect, FileRule, Fresh, Lookup, Place, Platform, Policy, ReadPolicy, Root};
 
-use super::abi;
+use super::linux::abi;
+use crate::Target;
 
-const DEVICES: [&str; 6] = ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
+const LINUX_DEVICES: [&str; 6] = ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
 
 /// What a command needs in order to start under `strict`.
 #[rustfmt::skip]
-const SYSTEM: &[&str] = &[
+const LINUX_SYSTEM: &[&str] = &[
     // Programs and libraries.
     "/bin", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/etc/alternatives",
     // The loader.
@@ -28,15 +29,23 @@ const SYSTEM: &[&str] = &[
     "/etc/gitconfig",
 ];
 
-pub fn list(policy: &Policy, abi: u8) -> Vec<FileRule> {
-    let mut list = of_policy(policy, abi);
-    list.extend(policy.sources.iter().map(|place| FileRule {
-        effect: Effect::Protect,
-        place: place.clone(),
-        lookup: Lookup::Follow,
-    }));
+const MACOS_DEVICES: [&str; 7] =
+    ["/dev/fd", "/dev/null", "/dev/ptmx", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
+
+#[rustfmt::skip]
+const MACOS_SYSTEM: &[&str] = &[
+    "/Library/Apple", "/System", "/bin", "/private/etc", "/sbin", "/usr",
+    // The loader's cache, time zones, and which shell and developer tools are chosen.
+    "/private/var/db/dyld", "/private/var/db/timezone", "/private/var/select",
+];
+
+pub fn list(policy: &Policy, target: Target) -> Vec<FileRule> {
+    let mut list = of_policy(policy, target.system.platform(), target.landlock_abi);
+    list.extend(policy.sources.iter().map(|place| rule(Effect::Protect, place.clone())));
     let phase = |rule: &FileRule| rule.effect.max(Effect::Socket);
-    list.sort_unstable_by(|a, b| (phase(a), &a.place, a.effect, a.lookup).cmp(&(phase(b), &b.place, b.effect, b.lookup)));
+    list.sort_unstable_by(|a, b| {
+        (phase(a), &a.place, a.effect, a.lookup).cmp(&(phase(b), &b.place, b.effect, b.lookup))
+    });
     list.dedup();
     list
 }
@@ -47,25 +56,49 @@ pub fn inputs(policy: &Policy) -> (&BTreeSet<FileRule>, &BTreeSet<String>, ReadP
 }
 
 /// In no order, and without the policy's sources.
-pub fn of_policy(policy: &Policy, abi: u8) -> Vec<FileRule> {
+pub fn of_policy(policy: &Policy, platform: Platform, abi: u8) -> Vec<FileRule> {
     let (files, protected_names, reads, private_tmp) = inputs(policy);
-    let rule = |effect, place| FileRule { effect, place, lookup: Lookup::Follow };
-    let system = |effect, path: &str| rule(effect, Place::absolute(path));
-    let needed = |rule: &&FileRule| rule.effect != Effect::HideSockets || abi < abi::RESOLVE_UNIX;
-    let mut list: Vec<_> = files.iter().filter(needed).cloned().collect();
+    let covers_sockets = platform == Platform::Macos || abi < abi::RESOLVE_UNIX;
+    let files = files.iter().filter(|rule| platform.takes(rule.only));
+    let files = files.filter(|rule| rule.effect != Effect::HideSockets || covers_sockets);
+    let mut list: Vec<_> = files.clone().map(|rule| FileRule { only: None, ..rule.clone() }).collect();
 
-    let fresh = [(Fresh::Dev, "/dev"), (Fresh::Pts, "/dev/pts"), (Fresh::Shm, "/dev/shm"), (Fresh::Proc, "/proc")];
-    list.extend(fresh.map(|(fresh, path)| system(Effect::Fresh(fresh), path)));
-    list.extend(DEVICES.map(|path| system(Effect::Device, path)));
-    list.push(system(if private_tmp { Effect::Fresh(Fresh::Tmp) } else { Effect::Write }, "/tmp"));
-    match reads {
-        ReadPolicy::Open => list.push(system(Effect::System, "/")),
-        ReadPolicy::Strict => list.extend(SYSTEM.iter().map(|path| system(Effect::System, path))),
-    }
+    let mut add = |effect, paths: &[&str]| list.extend(paths.iter().map(|path| rule(effect, Place::absolute(path))));
+    add(Effect::Fresh(Fresh::Dev), &["/dev"]);
+    let system = match platform {
+        Platform::Linux => {
+            add(Effect::Fresh(Fresh::Pts), &["/dev/pts"]);
+            add(Effect::Fresh(Fresh::Shm), &["/dev/shm"]);
+            add(Effect::Fresh(Fresh::Proc), &["/proc"]);
+            add(Effect::Device, &LINUX_DEVICES);
+            add(if private_tmp { Effect::Fresh(Fresh::Tmp) } else { Effect::Write }, &["/tmp"]);
+            LINUX_SYSTEM
+        }
+        Platform::Macos => {
+            add(Effect::Device, &MACOS_DEVICES);
+            add(if private_tmp { Effect::Unlisted } else { Effect::Write }, &["/private/tmp"]);
+            // Every user's files have a second path there.
+            add(Effect::Unlisted, &["/System/Volumes/Data"]);
+            MACOS_SYSTEM
+        }
+    };
+    add(Effect::System, if reads == ReadPolicy::Strict { system } else { &["/"] });
+    list.extend((reads == ReadPolicy::HomeClosed).then(|| rule(Effect::Unlisted, Place::new(Root::Home, ""))));
 
-    for mount in files.iter().filter(|rule| rule.effect == Effect::Write) {
+    for mount in files.filter(|rule| rule.effect == Effect::Write) {
         list.extend(protected_names.iter().map(|name| rule(Effect::Protect, mount.place.join(name))));
         list.push(rule(Effect::Repositories, mount.place.clone()));
     }
     list
+}
+
+/// What a launch would find in a plain repository at the root of each mount.
+pub fn in_git(policy: &Policy, list: &[FileRule]) -> Vec<FileRule> {
+    let roots = list.iter().filter(|rule| rule.effect == Effect::Repositories);
+    let places = roots.flat_map(|root| policy.repository_names.iter().map(|name| root.place.join(".git").join(name)));
+    places.map(|place| rule(Effect::Protect, place)).collect()
+}
+
+fn rule(effect: Effect, place: Place) -> FileRule {
+    FileRule::new(effect, place, Lookup::Follow)
 }

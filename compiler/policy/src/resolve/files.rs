@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
-use porta_plan::{Effect, FileRule, Lookup, Place, Root};
+use porta_plan::{Effect, FileRule, Lookup, Place, ReadPolicy, Root};
 
 use super::{Resolver, Subject};
 use crate::source::{Kind, Origin, Protected, Spelling};
@@ -20,13 +20,13 @@ const INERT_GIT_CONFIG: &str = "branch.*.merge branch.*.rebase branch.*.remote c
     submodule.active user.email user.name";
 
 impl Resolver<'_> {
-    pub(super) fn add(&mut self, effect: Effect, place: Place, lookup: Lookup) -> Subject {
-        self.policy.files.insert(FileRule { effect, place: place.clone(), lookup });
+    pub(super) fn add(&mut self, effect: Effect, place: Place, lookup: Lookup, origin: &Origin) -> Subject {
+        self.policy.files.insert(FileRule { effect, place: place.clone(), lookup, only: origin.only });
         Subject::File(effect, place)
     }
 
     pub(super) fn guard(&mut self, effect: Effect, path: &Spelling, origin: &Origin) -> Subject {
-        self.add(effect, self.guarded(path, origin), Lookup::Follow)
+        self.add(effect, self.guarded(path, origin), Lookup::Follow, origin)
     }
 
     /// Places a path that is taken away. Its symlinks stay in it, for the launch to follow as they are then.
@@ -60,11 +60,11 @@ impl Resolver<'_> {
         if matches!(effect, Effect::Read | Effect::Device) {
             // In a closed directory or the private /dev, the name that was asked for must still lead there.
             for link in located.links.iter().filter(|link| link.file_name() == written.file_name()) {
-                let subject = self.add(effect, self.placed(spelling, origin, link), Lookup::Link);
+                let subject = self.add(effect, self.placed(spelling, origin, link), Lookup::Link, origin);
                 self.notes.origins.insert(subject, origin.clone());
             }
         }
-        (self.add(effect, self.placed(spelling, origin, &located.path), lookup), located.path)
+        (self.add(effect, self.placed(spelling, origin, &located.path), lookup, origin), located.path)
     }
 
     pub(super) fn mount(&mut self, spelling: &Spelling, writable: bool, origin: &Origin) -> Subject {
@@ -110,6 +110,11 @@ impl Resolver<'_> {
             self.notes.origins.insert(subject, origin);
         }
         self.unprotect();
+        let in_home = std::mem::take(&mut self.later.in_home);
+        for (path, origin) in if self.policy.reads == ReadPolicy::HomeClosed { in_home } else { Vec::new() } {
+            let subject = self.guard(Effect::System, &path, &origin);
+            self.notes.origins.insert(subject, origin);
+        }
         self.policy.sources.insert(Place::new(Root::Home, TRUST_STORE));
         if !self.policy.repository_names.is_empty() {
             self.policy.inert_git_config = INERT_GIT_CONFIG.split(' ').map(str::to_owned).collect();
@@ -136,11 +141,7 @@ impl Resolver<'_> {
                     }
                 }
                 Protected::Path(path) => {
-                    let rule = FileRule {
-                        effect: Effect::Protect,
-                        place: self.guarded(&path, &origin),
-                        lookup: Lookup::Follow,
-                    };
+                    let rule = FileRule::new(Effect::Protect, self.guarded(&path, &origin), Lookup::Follow);
                     self.policy.files.remove(&rule);
                     (Subject::File(rule.effect, rule.place.clone()), rule.place.to_string())
                 }

@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use porta_plan::linux::Arch;
-use porta_plan::{Effect, EnvRule, FileRule, Fresh, Gap, HostRule, Limit, Place, Policy, Proxy, Roots};
+use porta_plan::{
+    ClosedName, Effect, EnvRule, FileRule, Fresh, Gap, HostRule, Limit, Place, Platform, Policy, Proxy, Root, Roots,
+    System,
+};
 use regex_lite::Regex;
 
 use crate::source::{Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
@@ -21,6 +23,7 @@ pub enum Subject {
     File(Effect, Place),
     Name(String),
     RepositoryName(String),
+    ClosedName(String),
     /// The `--unprotect` of a name.
     Unprotect(String),
     Command,
@@ -57,13 +60,15 @@ impl Subject {
                 .rfind(|tail| tail.strip_prefix(within).is_some_and(|name| names.contains(name)))
                 .map(|tail| tail[within.len()..].to_owned())
         };
+        let mut marks = Platform::ALL.map(Some).into_iter().chain([None]);
         let own = Self::File(rule.effect, rule.place.clone());
         match rule.effect {
-            _ if policy.files.contains(rule) => own,
+            _ if marks.any(|only| policy.files.contains(&FileRule { only, ..rule.clone() })) => own,
             Effect::Protect => (named(&policy.protected_names, "").map(Self::Name))
                 .or(named(&policy.repository_names, ".git/").map(Self::RepositoryName))
                 .unwrap_or(own),
-            Effect::System => Self::ReadPolicy,
+            Effect::Unlisted if rule.place.root == Root::Absolute => Self::PrivateTmp,
+            Effect::System | Effect::Unlisted => Self::ReadPolicy,
             Effect::Fresh(Fresh::Tmp) => Self::PrivateTmp,
             _ => own,
         }
@@ -94,13 +99,13 @@ pub struct Notes {
     /// Grants that do not exist now. A launch refuses them, but a plan may be compiled ahead of them.
     pub absent: Vec<Problem>,
     pub literal_secrets: BTreeMap<String, String>,
-    pub(crate) targets: Vec<Arch>,
+    pub(crate) targets: Vec<System>,
     pub(crate) landlock_abi: Option<u8>,
 }
 
 impl Notes {
     /// `None` if none is pinned.
-    pub fn targets(&self) -> Option<&[Arch]> {
+    pub fn targets(&self) -> Option<&[System]> {
         Some(&*self.targets).filter(|targets| !targets.is_empty())
     }
 
@@ -139,6 +144,7 @@ struct Later {
     program: Option<String>,
     default_mount: Option<Origin>,
     unprotected: Vec<(Protected, Origin)>,
+    in_home: Vec<(Spelling, Origin)>,
     lookup_sockets: Vec<(Place, Origin)>,
     denied_sockets: Vec<Regex>,
     proxy: Proxy,
@@ -174,6 +180,11 @@ impl Resolver<'_> {
                 return Some(Subject::ReadPolicy);
             }
             Setting::DenyRead(path) => return Some(self.guard(Effect::Close, &path, origin)),
+            Setting::DenyName(name) => {
+                self.policy.closed_names.insert(ClosedName { name: name.clone(), only: origin.only });
+                return Some(Subject::ClosedName(name));
+            }
+            Setting::InHome(path) => self.later.in_home.push((path, origin.clone())),
             Setting::CoverSockets(path) => return Some(self.guard(Effect::HideSockets, &path, origin)),
             Setting::Protect(Protected::Path(path)) => return Some(self.guard(Effect::Protect, &path, origin)),
             Setting::Protect(Protected::Name(name)) => {
@@ -260,8 +271,8 @@ impl Resolver<'_> {
                 self.policy.accepted_gaps.insert(gap);
                 return Some(Subject::Gap(gap));
             }
-            Setting::Target(arch) if origin.kind() == Kind::Flag => self.notes.targets = vec![arch],
-            Setting::Target(arch) => self.notes.targets.push(arch),
+            Setting::Target(system) if origin.kind() == Kind::Flag => self.notes.targets = vec![system],
+            Setting::Target(system) => self.notes.targets.push(system),
             Setting::LandlockAbi(abi) => self.notes.landlock_abi = Some(abi),
         }
         None

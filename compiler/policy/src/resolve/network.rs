@@ -175,7 +175,7 @@ impl Resolver<'_> {
         for (place, origin) in std::mem::take(&mut self.later.lookup_sockets) {
             let path = self.roots.bind(&place);
             if !self.later.denied_sockets.iter().any(|regex| regex.is_match(&path.to_string_lossy())) {
-                let subject = self.add(Effect::Socket, place, Lookup::Follow);
+                let subject = self.add(Effect::Socket, place, Lookup::Follow, &origin);
                 self.notes.origins.insert(subject, origin);
             }
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use porta_plan::Platform;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -95,13 +96,23 @@ impl Walk<'_> {
     }
 
     fn table(&mut self, prefix: &str, table: &DeTable<'_>) {
-        let kind = self.file.kind();
-        let here = || KEYS.iter().filter_map(|key| Some((key.in_file(kind)?.strip_prefix(prefix)?, key)));
+        let (file, kind) = (self.file, self.file.kind());
+        let is_top = prefix.is_empty() && file.only.is_none();
+        let keys = KEYS.iter().filter(|key| key.by_platform || file.only.is_none());
+        let here = || keys.clone().filter_map(|key| Some((key.in_file(kind)?.strip_prefix(prefix)?, key)));
         for (name, value) in table {
             let word: &str = name.get_ref();
             let found = here().find(|(rest, _)| rest.split('.').next() == Some(word));
+            let platform = Platform::ALL.into_iter().find(|platform| platform.name() == word);
             match (found, value.get_ref()) {
                 _ if self.problems.is_full() => return,
+                (None, DeValue::Table(inner)) if kind == Kind::Preset && is_top && platform.is_some() => {
+                    let file = &mut self.file.clone();
+                    file.only = platform;
+                    let mut marked = Walk { file, entries: Vec::new(), problems: self.problems };
+                    marked.table("", inner);
+                    self.entries.append(&mut marked.entries);
+                }
                 (Some((rest, key)), _) if rest == word => self.value(key, value),
                 (Some(_), DeValue::Table(inner)) => self.table(&format!("{prefix}{word}."), inner),
                 (Some(_), _) => self.fault(name.span(), Problem::new(format!("`{word}` is a table: write `[{word}]`"))),
@@ -109,7 +120,7 @@ impl Walk<'_> {
                     let mut known: Vec<_> = here().filter_map(|(rest, _)| rest.split('.').next()).collect();
                     known.sort_unstable();
                     known.dedup();
-                    self.fault(name.span(), unknown_key(kind, prefix, word, known));
+                    self.fault(name.span(), unknown_key(file, prefix, word, known));
                 }
             }
         }
@@ -170,7 +181,10 @@ impl Walk<'_> {
     }
 }
 
-fn unknown_key(kind: Kind, prefix: &str, word: &str, known: Vec<&str>) -> Problem {
+fn unknown_key(file: &Origin, prefix: &str, word: &str, known: Vec<&str>) -> Problem {
+    if let Some(platform) = file.only {
+        return Problem::new(format!("`{prefix}{word}` cannot stand under [{}]", platform.name())).suggest(word, known);
+    }
     let table = |prefix: &str| match prefix.trim_end_matches('.') {
         "" => "at the top of the file, above every table".to_owned(),
         name => format!("under [{name}]"),
@@ -178,7 +192,7 @@ fn unknown_key(kind: Kind, prefix: &str, word: &str, known: Vec<&str>) -> Proble
     let problem = Problem::new(format!("unknown key `{prefix}{word}`"));
     // The right key in the wrong table, or a flag's name where its key differs.
     let meant = KEYS.iter().find_map(|key| {
-        let dotted = key.in_file(kind)?;
+        let dotted = key.in_file(file.kind())?;
         let (home, name) = dotted.rsplit_once('.').unwrap_or(("", dotted));
         (name == word || key.flag == Some(word)).then_some((home, name))
     });

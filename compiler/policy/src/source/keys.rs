@@ -29,6 +29,8 @@ pub struct Key {
     pub in_project: Option<&'static str>,
     /// The dotted key in a preset.
     pub in_preset: Option<&'static str>,
+    /// Whether a preset may have it under `[linux]` or `[macos]`.
+    pub by_platform: bool,
     pub shape: Shape,
     pub value_name: &'static str,
     pub help: &'static str,
@@ -36,7 +38,17 @@ pub struct Key {
 }
 
 const fn key(shape: Shape, value_name: &'static str, parse: Parser) -> Key {
-    Key { flag: None, short: None, in_project: None, in_preset: None, shape, value_name, help: "", parse }
+    Key {
+        flag: None,
+        short: None,
+        in_project: None,
+        in_preset: None,
+        by_platform: false,
+        shape,
+        value_name,
+        help: "",
+        parse,
+    }
 }
 
 macro_rules! path_setting {
@@ -56,13 +68,16 @@ pub static KEYS: &[Key] = {
             .flag("preset", "Start from `default`, `none` or a preset file")
             .project("sandbox.preset")
             .preset("extends"),
-        key(One, "open|strict", values::read_policy)
-            .flag("read-policy", "Read everything but closed paths, or only mounts and system files")
+        key(One, "open|home-closed|strict", values::read_policy)
+            .flag("read-policy", "Read all but closed paths; or none of home either; or only mounts and system files")
             .project("sandbox.read-policy"),
         key(Many, "PATH", path_setting!(DenyRead))
             .flag("deny-read", "Close a path to reading and writing")
             .project("sandbox.deny-read")
-            .preset("read.deny"),
+            .preset("read.deny")
+            .by_platform(),
+        key(Many, "NAME", values::deny_name).preset("read.deny-names").by_platform(),
+        key(Many, "PATH", path_setting!(InHome)).preset("read.home").by_platform(),
         key(Many, "PATH", path_setting!(AllowRead))
             .flag("allow-read", "Let the command read a path, even a closed one")
             .project("sandbox.allow-read"),
@@ -124,8 +139,8 @@ pub static KEYS: &[Key] = {
             .flag("deny-unix", "Keep the host sockets that match closed for the whole run, on any kernel")
             .project("sandbox.deny-unix")
             .preset("unix.deny"),
-        key(Many, "PATH", path_setting!(LookupSocket)).preset("unix.lookup"),
-        key(Many, "PATH", path_setting!(CoverSockets)).preset("unix.cover"),
+        key(Many, "PATH", path_setting!(LookupSocket)).preset("unix.lookup").by_platform(),
+        key(Many, "PATH", path_setting!(CoverSockets)).preset("unix.cover").by_platform(),
         key(Table, "KEY=VALUE", values::env).flag("env", "Set a variable").short('e').project("env"),
         key(Many, "FILE", path_setting!(EnvFile))
             .flag("env-file", "Set the variables in a file of KEY=VALUE lines")
@@ -154,7 +169,7 @@ pub static KEYS: &[Key] = {
         key(Commas, "NAME", values::gap)
             .flag("accept-gap", "Run even where the host cannot enforce this")
             .project("sandbox.accept-gap"),
-        key(One, "TARGET", values::target).flag("target", "linux-x86_64 or linux-aarch64 [default: this host]"),
+        key(One, "TARGET", values::target).flag("target", "linux-x86_64, linux-aarch64 or macos [default: this host]"),
         key(Many, "TARGET", values::target).project("plan.targets"),
         key(One, "NUMBER", values::landlock_abi)
             .flag("landlock-abi", "The oldest Landlock ABI that the plan runs on [default: this host's]")
@@ -180,6 +195,10 @@ impl Key {
 
     const fn preset(self, dotted: &'static str) -> Self {
         Self { in_preset: Some(dotted), ..self }
+    }
+
+    const fn by_platform(self) -> Self {
+        Self { by_platform: true, ..self }
     }
 
     pub fn in_file(&self, kind: Kind) -> Option<&'static str> {

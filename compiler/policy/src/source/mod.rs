@@ -11,8 +11,7 @@ mod values;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use porta_plan::linux::Arch;
-use porta_plan::{Binding, Gap, HostRule, Limit, ProtectMode, ReadPolicy};
+use porta_plan::{Binding, Gap, HostRule, Limit, ProtectMode, ReadPolicy, System};
 
 pub use file::read_project_file;
 pub(crate) use hosts::{binding, host_rule};
@@ -44,7 +43,10 @@ pub enum Setting {
     DefaultMount,
     ReadPolicy(ReadPolicy),
     DenyRead(Spelling),
+    DenyName(String),
     AllowRead(Spelling),
+    /// Readable under `home-closed`.
+    InHome(Spelling),
     Protect(Protected),
     Unprotect(Protected),
     RepositoryName(String),
@@ -85,7 +87,7 @@ pub enum Setting {
     },
     Limit(Limit, u32),
     AcceptGap(Gap),
-    Target(Arch),
+    Target(System),
     LandlockAbi(u8),
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use porta_plan::Printable;
+use porta_plan::{Platform, Printable};
 
 use super::{Key, Shape};
 
@@ -20,6 +20,8 @@ pub enum Kind {
 pub struct Origin {
     document: Arc<Document>,
     pub(crate) span: Range<usize>,
+    /// The platform under whose table it stands.
+    pub(crate) only: Option<Platform>,
 }
 
 #[derive(Debug)]
@@ -37,7 +39,7 @@ impl Origin {
     pub(crate) fn of_file(kind: Kind, name: String, text: &str, directory: &Path, hidden: Vec<Range<usize>>) -> Self {
         let (text, directory) = (text.to_owned(), directory.to_owned());
         let document = Document { kind, name, text, directory, hidden, line_ends: OnceLock::new() };
-        Self { document: Arc::new(document), span: 0..0 }
+        Self { document: Arc::new(document), span: 0..0, only: None }
     }
 
     pub(crate) fn of_flag(key: &Key, value: &str, directory: &Path) -> Self {
@@ -50,7 +52,7 @@ impl Origin {
     }
 
     pub(crate) fn narrow(&self, span: Range<usize>) -> Self {
-        Self { document: Arc::clone(&self.document), span }
+        Self { document: Arc::clone(&self.document), span, only: self.only }
     }
 
     pub fn kind(&self) -> Kind {

@@ -4,10 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use porta_plan::ReadPolicy;
+
 use super::{Entry, Kind, Origin, PresetName, Setting, Spelling, file};
 use crate::{Host, Problem, Problems};
 
-pub(super) const BUILT_IN: &[(&str, &str)] = &[("default", include_str!("../../../../presets/default.toml"))];
+pub(super) const BUILT_IN: &[(&str, &str)] = &[
+    ("default", include_str!("../../../../presets/default.toml")),
+    ("home-closed", include_str!("../../../../presets/home-closed.toml")),
+];
 const MAX_NESTING: usize = 16;
 const MAX_FILES: usize = 256;
 
@@ -19,6 +24,10 @@ pub fn with_presets(entries: Vec<Entry>, host: &dyn Host, problems: &mut Problem
         loader.built_in(name, text);
     }
     loader.add(entries);
+    if loader.entries.iter().any(|entry| matches!(entry.setting, Setting::ReadPolicy(ReadPolicy::HomeClosed))) {
+        let (name, text) = BUILT_IN[1];
+        loader.built_in(name, text);
+    }
     loader.entries
 }
 

@@ -2,8 +2,8 @@
 
 use pest::Parser;
 use pest::iterators::Pairs;
-use porta_plan::linux::{Arch, NEWEST_ABI};
-use porta_plan::{Gap, Limit, ProtectMode, ReadPolicy, env_file};
+use porta_plan::linux::NEWEST_ABI;
+use porta_plan::{Gap, Limit, ProtectMode, ReadPolicy, System, env_file};
 
 use super::presets::BUILT_IN;
 use super::{PresetName, Protected, Setting, Spelling};
@@ -15,6 +15,7 @@ struct Grammar;
 
 /// `PATH_MAX`, less the NUL.
 const MAX_PATH_BYTES: usize = 4095;
+const MAX_NAME_BYTES: usize = 255;
 /// What `execve` takes for one argument or variable, less the NUL.
 pub(super) const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
 
@@ -91,6 +92,12 @@ pub fn name(text: &str) -> Result<String, Problem> {
     Ok(text.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"))
 }
 
+pub fn deny_name(text: &str) -> Parsed {
+    let otherwise =
+        || Problem::new("expected a file's name").help("use letters, digits, `.`, `_`, `-` and a final `*`");
+    Match::of(Rule::file_name, text, MAX_NAME_BYTES, otherwise).map(|_| Some(Setting::DenyName(text.into())))
+}
+
 pub fn protected(text: &str) -> Result<Protected, Problem> {
     if text.starts_with(['/', '~']) { path(text).map(Protected::Path) } else { name(text).map(Protected::Name) }
 }
@@ -129,7 +136,7 @@ pub fn gap(text: &str) -> Parsed {
 }
 
 pub fn target(text: &str) -> Parsed {
-    Ok(Some(Setting::Target(one_of("target", text, &Arch::ALL, Arch::target)?)))
+    Ok(Some(Setting::Target(one_of("target", text, &System::ALL, System::name)?)))
 }
 
 pub fn runtime(text: &str) -> Parsed {

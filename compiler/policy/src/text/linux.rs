@@ -55,7 +55,7 @@ fn mounts(out: &mut String, linux: &Linux) -> fmt::Result {
         writeln!(out, "namespace {}", format!("{namespace:?}").to_lowercase())?;
     }
     out.push_str("mount read-only /\n");
-    for rule in linux.mounts.iter().filter(|rule| rule.effect != Effect::System) {
+    for rule in linux.mounts.iter().filter(|rule| !matches!(rule.effect, Effect::System | Effect::Unlisted)) {
         let if_absent = match (rule.effect, rule.lookup) {
             (Effect::Fresh(_) | Effect::Repositories, _) => "",
             (Effect::Protect, _) => " if-absent=hold",

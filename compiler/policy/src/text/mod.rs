@@ -5,8 +5,8 @@ pub mod parse;
 
 use std::fmt::{self, Write};
 
-use porta_plan::linux::Linux;
-use porta_plan::{CredentialSource, Printable, Proxy, Word};
+use porta_plan::macos::Macos;
+use porta_plan::{CredentialSource, Lowering, Platform, Printable, Proxy, System, Word};
 use porta_plan::{Effect, EnvRule, FileRule, Fresh, Lookup, Network, Plan, Policy, Quoted, codec};
 
 use crate::{Subject, Target, lower};
@@ -16,7 +16,7 @@ pub(crate) use linux::refused_on_every_host;
 type Add<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>, &dyn Fn() -> Subject);
 
 pub fn plan(plan: &Plan) -> String {
-    whole(&plan.policy, &plan.linux)
+    whole(&plan.policy, &plan.lowering)
 }
 
 /// The text of the plan that `target` would get.
@@ -24,16 +24,35 @@ pub fn lowered(policy: &Policy, target: Target) -> String {
     whole(policy, &lower::unassembled(policy, target))
 }
 
-fn whole(policy: &Policy, linux: &Linux) -> String {
-    let mut text = head_and_policy(policy, Target { arch: linux.arch, landlock_abi: linux.landlock_abi });
+fn whole(policy: &Policy, lowering: &Lowering) -> String {
+    let mut text = head_and_policy(policy, Target::of(lowering));
     text.reserve(4 * text.len());
-    let _ = linux::write(&mut text, linux);
+    let _ = match lowering {
+        Lowering::Linux(linux) => linux::write(&mut text, linux),
+        Lowering::Macos(macos) => write_macos(&mut text, macos),
+    };
     text
 }
 
+fn write_macos(out: &mut String, macos: &Macos) -> fmt::Result {
+    out.push_str("\n[at launch]\n");
+    macos.gaps.iter().try_for_each(|gap| writeln!(out, "gap {gap}"))?;
+    macos.env.iter().for_each(|rule| env_rule(rule, &mut |line, _| _ = writeln!(out, "{line}")));
+    macos.files.iter().try_for_each(|rule| writeln!(out, "{} {}", file_verb(rule), rule.place))?;
+    let profiles = [("profile", Some(&macos.sbpl)), ("porta-proxy itself", macos.proxy.as_ref())];
+    for (name, sbpl) in profiles.into_iter().filter_map(|(name, sbpl)| Some((name, sbpl?))) {
+        writeln!(out, "\n[{name}]")?;
+        sbpl.trim_start().lines().try_for_each(|line| writeln!(out, "{}", Printable(line)))?;
+    }
+    Ok(())
+}
+
 pub fn head_and_policy(policy: &Policy, target: Target) -> String {
-    let (version, abi, target) = (codec::VERSION, target.landlock_abi, target.arch.target());
-    let mut text = format!("porta-plan {version}\ntarget {target}\nlandlock-abi {abi}\n\n[policy]\n");
+    let mut text = format!("porta-plan {}\ntarget {}\n", codec::VERSION, target.system.name());
+    if target.system != System::Macos {
+        let _ = writeln!(text, "landlock-abi {}", target.landlock_abi);
+    }
+    text.push_str("\n[policy]\n");
     each_rule(policy, &mut |line, _| _ = writeln!(text, "{line}"));
     policy.inert_git_config.iter().for_each(|key| _ = writeln!(text, "inert-git-config {}", Quoted(key)));
     text
@@ -48,7 +67,12 @@ pub fn policy(policy: &Policy) -> Vec<(String, Subject)> {
 fn each_rule(policy: &Policy, add: Add<'_>) {
     add(format_args!("reads {}", policy.reads.name()), &|| Subject::ReadPolicy);
     for rule in &policy.files {
-        add(format_args!("{} {}", file_verb(rule), rule.place), &|| Subject::File(rule.effect, rule.place.clone()));
+        let subject = || Subject::File(rule.effect, rule.place.clone());
+        add(format_args!("{} {}{}", file_verb(rule), rule.place, mark(rule.only)), &subject);
+    }
+    for closed in &policy.closed_names {
+        let subject = || Subject::ClosedName(closed.name.clone());
+        add(format_args!("close-name {}{}", Quoted(&closed.name), mark(closed.only)), &subject);
     }
     for place in &policy.sources {
         add(format_args!("protect-source {place}"), &|| Subject::File(Effect::Protect, place.clone()));
@@ -144,6 +168,7 @@ pub fn effect(effect: Effect) -> &'static str {
         Effect::Fresh(Fresh::Pts | Fresh::Shm | Fresh::Tmp) => "private",
         Effect::Read => "read",
         Effect::System => "system",
+        Effect::Unlisted => "unlisted",
         Effect::Socket => "socket",
         Effect::Repositories => "protect-repositories",
         Effect::Protect => "protect",
@@ -153,7 +178,7 @@ pub fn effect(effect: Effect) -> &'static str {
 }
 
 /// The word for each kind of file rule that a policy can hold.
-const FILE_VERBS: [(Effect, Lookup, &str); 11] = [
+const FILE_VERBS: [(Effect, Lookup, &str); 12] = [
     (Effect::Device, Lookup::Required, "device"),
     (Effect::ReadOnly, Lookup::Required, "read-only"),
     (Effect::Write, Lookup::Required, "write"),
@@ -162,10 +187,19 @@ const FILE_VERBS: [(Effect, Lookup, &str); 11] = [
     (Effect::Protect, Lookup::Follow, "protect"),
     (Effect::Close, Lookup::Follow, "close"),
     (Effect::HideSockets, Lookup::Follow, "cover-sockets"),
+    (Effect::System, Lookup::Follow, "system"),
     (Effect::Device, Lookup::Link, "device-link"),
     (Effect::Read, Lookup::Link, "read-link"),
     (Effect::Socket, Lookup::Follow, "lookup-socket"),
 ];
+
+fn mark(only: Option<Platform>) -> &'static str {
+    match only {
+        None => "",
+        Some(Platform::Linux) => " only=linux",
+        Some(Platform::Macos) => " only=macos",
+    }
+}
 
 fn file_verb(rule: &FileRule) -> &'static str {
     let verb = FILE_VERBS.iter().find(|(effect, lookup, _)| (*effect, *lookup) == (rule.effect, rule.lookup));

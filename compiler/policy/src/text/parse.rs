@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use pest::Parser;
+use porta_plan::{ClosedName, Platform, Printable, ProtectMode, Proxy, ReadPolicy, Root, Word, codec};
 use porta_plan::{Credential, CredentialSource, EnvRule, FileRule, Gap, Limit, Lookup, Network, Place, Policy};
-use porta_plan::{Printable, ProtectMode, Proxy, ReadPolicy, Root, Word, codec};
 
 use crate::Problem;
 use crate::diff::Side;
@@ -52,7 +52,7 @@ pub fn side(name: &str, text: &str) -> Result<Side, Problem> {
             _ => {}
         }
     }
-    side.stored_calls = Some(lines_on_every_host);
+    side.stored_calls = side.landlock_abi.map(|_| lines_on_every_host);
     policies.dedup();
     side.policy = match <[Policy; 1]>::try_from(policies) {
         Ok([policy]) if !numbers.is_empty() => policy,
@@ -131,12 +131,18 @@ fn add(policy: &mut Policy, raw: &[OsString]) -> Option<()> {
         ["env", "secret", name, "from-env"] => policy.env.push(EnvRule::Secret(name.into())),
         ["env", "secret", name, "literal"] => policy.env.push(EnvRule::LiteralSecret(name.into())),
         ["network" | "proxy" | "credential", ..] => add_network(&mut policy.network, &words, raw)?,
-        [verb, _] => {
-            let (effect, lookup) = super::FILE_VERBS
-                .iter()
-                .find(|(.., name)| *name == verb)
-                .map(|&(effect, lookup, _)| (effect, lookup))?;
-            policy.files.insert(FileRule { effect, place: last_place()?, lookup });
+        [verb, name, ref mark @ ..] => {
+            let only = match mark {
+                [] => None,
+                [mark] => Some(named(mark.strip_prefix("only=")?, &Platform::ALL, Platform::name)?),
+                _ => return None,
+            };
+            if verb == "close-name" {
+                policy.closed_names.insert(ClosedName { name: name.into(), only });
+            } else {
+                let &(effect, lookup, _) = super::FILE_VERBS.iter().find(|(.., name)| *name == verb)?;
+                policy.files.insert(FileRule { effect, place: place(&raw[1])?, lookup, only });
+            }
         }
         _ => return None,
     }

@@ -12,16 +12,15 @@ use std::thread;
 use landlock::RulesetCreated;
 use nix::unistd::Pid;
 use porta_plan::linux::Duties;
-use porta_plan::{Policy, Rule, Rules};
+use porta_plan::{Policy, Rules};
 
 pub use super::mounts::{link_to, open_exact};
 pub use super::processes::children;
 pub use super::ruleset::Granted;
 use super::{Failure, command, sys};
 use crate::Context;
+use crate::proxy::MAX_DENIALS;
 use crate::report::Denial;
-
-const MAX_DENIALS: usize = 1000;
 
 /// Answers the calls that arrive on the descriptor, until there are no more.
 pub type Serve = fn(Assignment, OwnedFd);
@@ -57,14 +56,6 @@ pub struct Assignment {
     pub proxy: Option<SocketAddr>,
     pub published: Vec<PathBuf>,
     pub findings: Arc<Findings>,
-}
-
-impl Assignment {
-    /// What `--unprotect` would take to lift `rule`.
-    pub fn protected_name(&self, rule: &Rule) -> Option<String> {
-        let in_git = self.policy.repository_names.iter().map(|name| format!(".git/{name}"));
-        self.policy.protected_names.iter().cloned().chain(in_git).find(|name| rule.path.ends_with(name))
-    }
 }
 
 /// What init and the broker tell each other.

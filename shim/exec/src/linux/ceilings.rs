@@ -8,8 +8,8 @@ use porta_plan::Limit;
 
 use super::cgroup::Cgroup;
 use super::{Mode, sys};
-use crate::report::{Outcome, Report};
-use crate::{Context, say};
+use crate::report::Report;
+use crate::{Context, limits};
 
 pub struct Ceilings<'a> {
     limits: &'a BTreeMap<Limit, u32>,
@@ -48,19 +48,7 @@ impl<'a> Ceilings<'a> {
     /// In the command's process, before it execs.
     pub fn apply(&self) -> Result<(), String> {
         self.cgroup.map(Cgroup::join).transpose()?;
-        for (limit, &value) in self.limits {
-            let value = u64::from(value);
-            let (resource, soft, hard) = match limit {
-                // SIGXCPU first, and SIGKILL for a process that ignores it.
-                Limit::MaxCpu => (Resource::RLIMIT_CPU, value, value + 1),
-                Limit::MaxProcs => (Resource::RLIMIT_NPROC, value + self.own_threads, value + self.own_threads),
-                Limit::MaxFileSize => (Resource::RLIMIT_FSIZE, value << 20, value << 20),
-                Limit::Timeout | Limit::MaxMemoryMb => continue,
-            };
-            let lowered = getrlimit(resource).and_then(|now| setrlimit(resource, soft.min(now.0), hard.min(now.1)));
-            lowered.context(|| format!("cannot place --{}", limit.name()))?;
-        }
-        Ok(())
+        limits::apply(self.limits, self.own_threads)
     }
 
     /// Last of all, since init's descriptors may lie beyond the caller's limit.
@@ -71,31 +59,15 @@ impl<'a> Ceilings<'a> {
 
     /// Called as soon as the command has ended, while its children are still there to be counted.
     pub fn blame(&self, report: Report, cpu_seconds: f64) -> Report {
-        let ceiling = |limit| self.limits.get(&limit).copied();
-        // A shell exits with 128 plus the signal that killed its child.
-        let (limit, signal) = match i32::from(report.exit_code) - 128 {
-            _ if self.cgroup.is_some_and(Cgroup::ran_out) => (Limit::MaxMemoryMb, libc::SIGKILL),
-            libc::SIGXFSZ if ceiling(Limit::MaxFileSize).is_some() => (Limit::MaxFileSize, libc::SIGXFSZ),
-            libc::SIGXCPU if ceiling(Limit::MaxCpu).is_some() => (Limit::MaxCpu, libc::SIGXCPU),
-            libc::SIGKILL if ceiling(Limit::MaxCpu).is_some_and(|max| cpu_seconds >= max.into()) => {
-                (Limit::MaxCpu, libc::SIGXCPU)
-            }
-            // This ceiling kills nothing and leaves no trace. All that can be seen is that the run failed while at it.
-            _ if report.exit_code != 0
-                && ceiling(Limit::MaxProcs)
-                    .is_some_and(|max| !can_fork_within(u64::from(max) + self.own_threads - 1)) =>
-            {
-                return Report { limit: Some(Limit::MaxProcs), ..report };
-            }
-            _ => return report,
-        };
-        Report { outcome: Outcome::Limit, limit: Some(limit), exit_code: 128 + signal as u8, ..report }
-    }
-
-    pub fn announce(&self, report: &Report) {
-        if let Some((limit, value)) = report.limit.and_then(|limit| self.limits.get_key_value(&limit)) {
-            let verb = if *limit == Limit::MaxProcs { "failed at" } else { "was ended by" };
-            say(format_args!("the run {verb} its ceiling of {value} {} (--{})", limit.unit(), limit.name()));
+        if self.cgroup.is_some_and(Cgroup::ran_out) {
+            return report.at_limit(Limit::MaxMemoryMb, libc::SIGKILL);
+        }
+        let report = limits::blame(self.limits, report, cpu_seconds);
+        // This ceiling kills nothing and leaves no trace. All that can be seen is that the run failed while at it.
+        let is_at = |&max: &u32| !can_fork_within(u64::from(max) + self.own_threads - 1);
+        match report.exit_code != 0 && report.limit.is_none() && self.limits.get(&Limit::MaxProcs).is_some_and(is_at) {
+            true => Report { limit: Some(Limit::MaxProcs), ..report },
+            false => report,
         }
     }
 }

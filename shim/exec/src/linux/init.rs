@@ -18,17 +18,17 @@ use porta_plan::{Gap, Limit, Printable};
 use super::brokering::{self, Assignment, Findings};
 use super::ceilings::Ceilings;
 use super::cgroup::Cgroup;
-use super::channel::{self, Event, Forward};
 use super::command::Command;
+use super::messages::{Event, Forward};
 use super::mounts::Mounts;
 use super::namespaces::{self, Identity};
 use super::processes::{self, Signals};
 use super::sys::{self, Status};
 use super::terminal::Terminal;
 use super::watch::Watch;
-use super::{Failure, Mode, hold, notices, proxy, ruleset};
-use crate::report::{Outcome, Report, TIMED_OUT};
-use crate::{Context, Run, say};
+use super::{Failure, Mode, notices, proxy, question, ruleset};
+use crate::report::{Outcome, Report};
+use crate::{Context, Run, channel, hold, limits, say};
 
 /// Most commands end before this, and pay nothing for upkeep.
 const SETTLING: Duration = Duration::from_millis(10);
@@ -75,7 +75,7 @@ impl<'a> Init<'a> {
         let Self { run, mode, .. } = *self;
         let confinement = mode.confinement(run);
         if mode.has_namespaces() {
-            self.identity.enter(&run.plan.linux.namespaces).map_err(Failure::Unavailable)?;
+            self.identity.enter(&run.linux().namespaces).map_err(Failure::Unavailable)?;
         } else {
             processes::adopt_orphans()?;
         }
@@ -89,9 +89,8 @@ impl<'a> Init<'a> {
         let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode, broker.is_some())?;
         let mut layout = Layout::new(&run.plan, &run.launch)?;
         let gaps = notices::open_gaps(run, mode, &layout)?;
-        notices::check_audit(run, mode)?;
         let mut mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
-        let mut build = |plan| ruleset::build(plan, &mut layout, &run.launch.roots);
+        let mut build = |plan| ruleset::build(plan, &mut layout, &run.launch.roots, mode.has_namespaces());
         let (ruleset, granted) = build(&confinement.landlock)?;
         let brokers_ruleset = broker.map(|(broker, _)| build(&broker.landlock)).transpose()?;
         let met = self.proxy.map(|proxy| self.meet_proxy(proxy, mounts.as_mut(), published)).transpose()?;
@@ -126,7 +125,7 @@ impl<'a> Init<'a> {
                     rules: layout.rules.clone(),
                     granted,
                     stdio: brokering::stdio_files(),
-                    has_own_network: mode.has_namespaces() && run.plan.linux.namespaces.contains(&Namespace::Network),
+                    has_own_network: mode.has_namespaces() && run.linux().namespaces.contains(&Namespace::Network),
                     proxy: proxy.flatten(),
                     published: published.clone(),
                     findings: Arc::clone(&findings),
@@ -190,27 +189,27 @@ impl<'a> Init<'a> {
         } else {
             processes::end_children(&[])
         }
-        let Running { mut watch, ceilings, gaps, proxy, findings, .. } = running;
+        let Running { mut watch, gaps, proxy, findings, .. } = running;
         findings.remove_made();
         if self.proxy.is_some() && proxy.is_none() {
-            report.error.get_or_insert("the proxy ended before the command did, which closed the network".into());
+            report.error.get_or_insert(proxy::ENDED_FIRST.into());
         }
         let asks = is_attended && self.terminal.is_handed_over();
         let suspects = watch.finish();
         let kept =
-            asks && !suspects.is_empty() && hold::user_keeps(&suspects, self.terminal, self.signals, self.socket);
+            asks && !suspects.is_empty() && question::user_keeps(&suspects, self.terminal, self.signals, self.socket);
         if !kept {
             watch.held.extend(suspects.iter().filter_map(|path| hold::hold(path)));
         }
         self.cgroup.inspect(|cgroup| cgroup.remove());
 
         hold::announce(&watch.held);
-        ceilings.announce(&report);
+        limits::announce(&self.run.plan.policy.limits, &report);
         if self.run.plan.policy.explains {
             report.denials = findings.denials();
             report.denied = Some(!report.denials.is_empty());
         }
-        notices::after_run(self.run, &watch.layout, &report);
+        crate::notices::after_run(self.run, &watch.layout, &report);
         (report.gaps, report.held) = (gaps, watch.held);
         // The caller is waiting, and this process is about to end.
         std::mem::forget(watch.layout);
@@ -231,10 +230,12 @@ impl<'a> Init<'a> {
                 processes::ready([self.signals.as_fd(), self.socket.as_fd(), from_proxy.as_fd()], pause);
             if running
                 .proxy
-                .take_if(|socket| has_request && proxy::serve_one(socket, &running.findings).is_none())
+                .take_if(|socket| {
+                    has_request && proxy::serve_one(socket, |denial| running.findings.note_denial(denial)).is_none()
+                })
                 .is_some()
             {
-                say("the proxy has ended, so the network is closed");
+                say(proxy::HAS_ENDED);
             }
             if has_signal && let Some(report) = self.take_signals(running) {
                 let is_attended = report.outcome == Outcome::Exited;
@@ -247,7 +248,7 @@ impl<'a> Init<'a> {
             }
             let now = Instant::now();
             if deadline.is_some_and(|deadline| now >= deadline) {
-                return (Report { limit: Some(Limit::Timeout), ..Report::new(Outcome::Timeout, TIMED_OUT) }, false);
+                return (Report::timed_out(), false);
             }
             if running.settles.is_some_and(|settles| now >= settles) {
                 self.settle(running);

@@ -7,19 +7,16 @@
 pub mod brokering;
 mod ceilings;
 mod cgroup;
-mod channel;
 mod command;
-pub mod handover;
-pub mod helper;
-mod hold;
 mod init;
-mod missing_grant;
+mod messages;
 mod mounts;
 mod namespaces;
 mod notices;
 pub mod probe;
 mod processes;
 mod proxy;
+mod question;
 mod ruleset;
 mod supervisor;
 #[allow(unsafe_code)]
@@ -28,10 +25,14 @@ mod terminal;
 mod watch;
 mod witness;
 
-use porta_plan::linux::Confinement;
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+pub use porta_plan::linux::Confinement;
+use porta_plan::linux::Linux;
+use porta_plan::{Lowering, Plan};
 
-use crate::Run;
 use crate::report::{Report, ReportFile};
+use crate::{Context, Run, handover};
 use supervisor::Supervisor;
 
 /// Which of the plan's lowerings is being applied, and why the one before would not do.
@@ -49,10 +50,17 @@ impl Mode<'_> {
 
     fn confinement(self, run: &Run) -> &Confinement {
         match self {
-            Self::Namespaces => &run.plan.linux.with_namespaces,
-            Self::NoNamespaces(_) => &run.plan.linux.without_namespaces,
-            Self::NoBroker(_) => &run.plan.linux.without_broker,
+            Self::Namespaces => &run.linux().with_namespaces,
+            Self::NoNamespaces(_) => &run.linux().without_namespaces,
+            Self::NoBroker(_) => &run.linux().without_broker,
         }
+    }
+}
+
+impl Run {
+    fn linux(&self) -> &Linux {
+        let Lowering::Linux(linux) = &self.plan.lowering else { unreachable!("a plan for another system is refused") };
+        linux
     }
 }
 
@@ -68,9 +76,8 @@ impl From<String> for Failure {
     }
 }
 
-pub(crate) fn run(run: &Run, report_file: Option<ReportFile>) -> u8 {
-    let mut supervisor = match probe::require_landlock(run.plan.linux.landlock_abi).and_then(|()| Supervisor::new(run))
-    {
+pub(crate) fn run(run: &mut Run, report_file: Option<ReportFile>) -> u8 {
+    let mut supervisor = match probe::require_landlock(run.linux().landlock_abi).and_then(|()| Supervisor::new(run)) {
         Ok(supervisor) => supervisor,
         Err(error) => return Report::refused(error).announce(report_file),
     };
@@ -85,4 +92,27 @@ pub(crate) fn run(run: &Run, report_file: Option<ReportFile>) -> u8 {
     let exit_code = report.announce(report_file);
     supervisor.end_like(&report);
     exit_code
+}
+
+/// `porta-exec`, unless that would only become `porta-broker`. Either one enforces any plan.
+pub fn shim_for(plan: &Plan) -> &'static str {
+    let needs_broker = matches!(&plan.lowering, Lowering::Linux(linux) if linux.with_namespaces.broker.is_some())
+        || probe::filter_refuses_namespaces();
+    if needs_broker && handover::sibling("porta-broker").is_ok_and(|path| path.exists()) {
+        "porta-broker"
+    } else {
+        "porta-exec"
+    }
+}
+
+/// Confines the calling thread, and those that it starts.
+pub fn confine_helper(confinement: &Confinement) -> Result<(), String> {
+    command::restrict(ruleset::for_helper(&confinement.landlock)?)?;
+    sys::install_filter(&confinement.seccomp.program, false).map(drop).context(|| "cannot apply the seccomp filter")
+}
+
+/// Before a helper takes any secret.
+pub fn shield_helper() -> Result<(), String> {
+    prctl::set_pdeathsig(Signal::SIGKILL).context(|| "cannot follow porta-exec")?;
+    prctl::set_dumpable(false).context(|| "cannot hide the proxy's memory")
 }

@@ -9,9 +9,9 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::unistd::{Gid, Uid, getegid, geteuid};
 use porta_plan::linux::Namespace;
 
-use super::helper::{NAME_SERVER, NAME_SERVER_PREFIX};
 use super::sys;
 use crate::Context;
+use crate::helper::{NAME_SERVER, NAME_SERVER_PREFIX};
 
 pub fn flags(namespaces: &[Namespace]) -> CloneFlags {
     let flag = |namespace: &Namespace| match namespace {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -10,10 +9,9 @@ use nix::errno::Errno;
 use nix::sys::statfs::{self, statfs};
 use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use porta_layout::Layout;
-use porta_plan::{Effect, Gap, Network, Printable};
+use porta_plan::{Effect, Gap, Printable};
 
-use super::{Mode, missing_grant, probe};
-use crate::report::{Outcome, Report};
+use super::{Mode, probe};
 use crate::{Run, say};
 
 /// The gaps that this run has, or a refusal if the plan does not accept them all.
@@ -46,9 +44,7 @@ pub(super) fn open_gaps(run: &Run, mode: Mode<'_>, layout: &Layout<'_>) -> Resul
 }
 
 pub(super) fn before_run(run: &Run, mode: Mode<'_>, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
-    for gap in gaps {
-        say(format_args!("accepted gap {gap}: {}", gap.consequence()));
-    }
+    crate::notices::accepted(gaps);
     for rule in run.plan.policy.files.iter().filter(|rule| rule.effect == Effect::Write) {
         let path = run.launch.roots.bind(&rule.place);
         if layout.rules.writes_host(&path) && belongs_to_another(&path) {
@@ -70,19 +66,6 @@ pub(super) fn before_run(run: &Run, mode: Mode<'_>, layout: &Layout<'_>, gaps: &
                 Printable(&path)
             ));
         }
-    }
-}
-
-pub fn after_run(run: &Run, layout: &Layout<'_>, report: &Report) {
-    match report.denied {
-        Some(true) => report.denials.iter().for_each(|denial| say(format_args!("refused to {denial}"))),
-        Some(false) => say("the sandbox refused nothing"),
-        None if report.outcome != Outcome::Exited || report.exit_code == 0 => {}
-        None => match missing_grant::after_failure(run, layout) {
-            Some(hint) => say(hint),
-            None if io::stderr().is_terminal() => say("if the sandbox is the cause, run again with --why"),
-            None => {}
-        },
     }
 }
 
@@ -108,16 +91,6 @@ fn filesystem_of<'a>(path: &Path, table: &'a str) -> Option<&'a str> {
         path.starts_with(&point).then_some((point.len(), fields.next()?))
     });
     mounts.max_by_key(|&(depth, _)| depth).map(|(_, filesystem)| filesystem)
-}
-
-/// With no network of its own, the run would reach a port of the host directly, and the proxy could not record that.
-pub(super) fn check_audit(run: &Run, mode: Mode<'_>) -> Result<(), String> {
-    match &run.plan.policy.network {
-        Network::Proxy(proxy) if !mode.has_namespaces() && proxy.audit.is_some() && !proxy.host_ports.is_empty() => {
-            Err("without namespaces, localhost:PORT cannot be audited; drop that rule, or --proxy-audit".into())
-        }
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]

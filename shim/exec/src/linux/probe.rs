@@ -9,8 +9,8 @@ use porta_plan::linux::{Instruction, Namespace};
 
 pub use super::cgroup::is_available as has_memory_cgroup;
 use super::namespaces::{self, Identity};
-use super::{brokering, channel, handover, mounts, sys};
-use crate::Context;
+use super::{brokering, mounts, sys};
+use crate::{Context, channel, handover};
 
 pub fn landlock_abi() -> Result<u8, String> {
     match sys::landlock_abi() {

@@ -25,6 +25,8 @@ struct Builder<'a> {
     rules: &'a Rules,
     /// With the broker, it shares out the host's /proc too.
     leaves_out_proc: bool,
+    /// They cover closed paths, and replace /dev.
+    has_mounts: bool,
     granted: Granted,
 }
 
@@ -51,7 +53,12 @@ impl Granted {
     }
 }
 
-pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<(RulesetCreated, Granted), String> {
+pub fn build(
+    plan: &Ruleset,
+    layout: &mut Layout<'_>,
+    roots: &Roots,
+    has_mounts: bool,
+) -> Result<(RulesetCreated, Granted), String> {
     let locate = |grant: &PathGrant| match roots.bind(&grant.place) {
         path if grant.lookup == Lookup::Follow => layout.resolve(&path),
         path => path,
@@ -60,7 +67,8 @@ pub fn build(plan: &Ruleset, layout: &mut Layout<'_>, roots: &Roots) -> Result<(
     let ruleset = create(plan).context(|| "cannot create the Landlock ruleset")?;
     let unless_guarded = plan.paths.iter().any(|grant| grant.unless_guarded);
     let mut builder = Builder::new(ruleset, plan, &layout.rules);
-    builder.leaves_out_proc = unless_guarded;
+    builder.leaves_out_proc = unless_guarded && !has_mounts;
+    builder.has_mounts = has_mounts;
     for (grant, path) in plan.paths.iter().zip(&paths) {
         builder.grant_unless_guarded(path, grant)?;
     }
@@ -105,7 +113,14 @@ fn create(plan: &Ruleset) -> Result<RulesetCreated, RulesetError> {
 
 impl<'a> Builder<'a> {
     fn new(ruleset: RulesetCreated, plan: &Ruleset, rules: &'a Rules) -> Self {
-        Self { ruleset, handled: plan.handled_fs, rules, leaves_out_proc: false, granted: Granted::default() }
+        Self {
+            ruleset,
+            handled: plan.handled_fs,
+            rules,
+            leaves_out_proc: false,
+            has_mounts: false,
+            granted: Granted::default(),
+        }
     }
 
     fn grant_unless_guarded(&mut self, path: &Path, grant: &PathGrant) -> Result<(), String> {
@@ -128,7 +143,14 @@ impl<'a> Builder<'a> {
         if rights != rights::RESOLVE_UNIX && rules.closing(path).is_some() {
             return Ok(());
         }
-        let is_left_out = |rule: &Rule| matches!(rule.effect, Effect::Close | Effect::Fresh(Fresh::Dev));
+        let is_unreadable = |path| !rules.decide(Access::Read, path).allowed;
+        if around_closed && rules.view(path).is_none() && is_unreadable(path) {
+            return Ok(());
+        }
+        let is_left_out = |rule: &'a Rule| match rule.effect {
+            Effect::Close | Effect::Fresh(Fresh::Dev) => !self.has_mounts,
+            effect => effect == Effect::Unlisted && is_unreadable(&rule.path),
+        };
         if around_closed && rules.beneath(path).any(is_left_out) && path.is_dir() {
             return self.grant_entries(path, rights);
         }

@@ -10,14 +10,14 @@ use nix::unistd::{Pid, getpid};
 use porta_plan::{Handoff, Limit, Network};
 
 use super::cgroup::Cgroup;
-use super::channel::{self, Event, Forward};
+use super::messages::{Event, Forward};
 use super::processes::{self, Signals};
 use super::proxy::ProxyProcess;
 use super::terminal::Terminal;
 use super::witness::Witness;
-use super::{Mode, handover, init, namespaces, sys};
+use super::{Mode, init, namespaces, sys};
 use crate::report::{Outcome, Report};
-use crate::{Context, Run};
+use crate::{Context, Run, channel, handover};
 
 pub struct Supervisor<'a> {
     run: &'a Run,
@@ -45,16 +45,13 @@ impl<'a> Supervisor<'a> {
             return Err(self.become_broker(mode));
         }
         let (ours, theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
-        let flags = if mode.has_namespaces() {
-            namespaces::flags(&self.run.plan.linux.namespaces)
-        } else {
-            CloneFlags::empty()
-        };
+        let flags =
+            if mode.has_namespaces() { namespaces::flags(&self.run.linux().namespaces) } else { CloneFlags::empty() };
         // With no PID namespace to end them, the command's processes fall to us if it kills init.
         let others = (!mode.has_namespaces()).then(processes::adopt_orphans).transpose()?;
         let proxy = match &self.run.plan.policy.network {
             Network::Proxy(policy) if !matches!(mode, Mode::NoBroker(_)) => {
-                match ProxyProcess::start(self.run, policy, mode.has_namespaces()) {
+                match ProxyProcess::start(self.run, policy, self.run.linux().proxy.as_ref(), mode.has_namespaces()) {
                     Ok(proxy) => Some(proxy),
                     Err(error) => return Ok(Report::refused(error)),
                 }

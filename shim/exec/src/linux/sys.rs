@@ -1,35 +1,28 @@
 //! The calls that have no safe wrapper elsewhere. The shim has one thread until the broker starts.
 
-use std::ffi::{CStr, CString, c_int, c_long, c_uint, c_ulong};
+use std::ffi::{CStr, OsStr, c_int, c_long, c_uint, c_ulong};
 use std::fs::File;
-use std::io::IoSliceMut;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat, renameat2};
 use nix::sched::CloneFlags;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use nix::{NixPath, Result};
 use porta_plan::linux::Instruction;
 
+use super::mounts::{link_to, open_exact};
+pub use crate::sys::*;
+
 fn raw(fd: &impl AsFd) -> c_int {
     fd.as_fd().as_raw_fd()
-}
-
-/// Takes over a descriptor that the process was started with.
-pub fn adopt(fd: c_int) -> Result<File> {
-    // SAFETY: this only duplicates; it fails if `fd` is not open.
-    let copy = Errno::result(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) })?;
-    // SAFETY: the copy is new, so nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(copy) })
-}
-
-pub fn stdio() -> [BorrowedFd<'static>; 3] {
-    // SAFETY: `entry!` makes sure that these are open, and they are only ever replaced.
-    [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
 /// Whether the caller had this stdio descriptor closed.
@@ -101,50 +94,9 @@ pub fn on_lasting_thread<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::R
     result.recv().map_err(std::io::Error::other)
 }
 
-/// Returns only on failure.
-pub fn execve(program: &CStr, arguments: &[CString], env: &[CString]) -> Errno {
-    let Err(errno) = nix::unistd::execve(program, arguments, env);
-    errno
-}
-
-pub enum Status {
-    Exited(u8),
-    Killed(c_int),
-    Stopped(c_int),
-    Continued,
-}
-
-/// `wait4`, with the CPU seconds that the child used. nix's cannot return a real-time signal.
-pub fn wait(pid: c_int, flags: c_int) -> Result<Option<(Pid, Status, f64)>> {
-    // SAFETY: all zeroes is a valid `rusage`.
-    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
-    // SAFETY: both pointers are to live values of the right type.
-    let pid = Errno::result(unsafe { libc::wait4(pid, &mut status, flags | libc::__WALL, &mut usage) })?;
-    let status = match status {
-        _ if libc::WIFEXITED(status) => Status::Exited(libc::WEXITSTATUS(status) as u8),
-        _ if libc::WIFCONTINUED(status) => Status::Continued,
-        _ if libc::WIFSTOPPED(status) => Status::Stopped(libc::WSTOPSIG(status)),
-        _ => Status::Killed(libc::WTERMSIG(status)),
-    };
-    let seconds = [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
-    Ok((pid != 0).then(|| (Pid::from_raw(pid), status, seconds[0] + seconds[1])))
-}
-
 pub fn has_children() -> bool {
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
     waitid(Id::All, flags) != Err(Errno::ECHILD)
-}
-
-/// `kill` for any signal number. The target may have gone, so failure is not news.
-pub fn kill(pid: c_int, signal: c_int) {
-    // SAFETY: no memory is involved.
-    unsafe { libc::kill(pid, signal) };
-}
-
-/// Sets a signal to be ignored or to its default, and says whether it was ignored.
-pub fn set_ignored(signal: c_int, ignored: bool) -> bool {
-    // SAFETY: neither disposition runs any code of ours.
-    unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
 }
 
 /// Has the kernel send this process SIGCONT whenever `socket` becomes readable.
@@ -218,17 +170,6 @@ pub fn set_interface(socket: impl AsFd, name: &str, request: c_ulong, value: [u8
     Errno::result(unsafe { libc::ioctl(raw(&socket), request as _, &ifreq) }).map(drop)
 }
 
-/// Receives `bytes`, and the descriptor that was sent with them, if one was.
-pub fn receive_descriptor(socket: impl AsFd, bytes: IoSliceMut<'_>) -> Result<Option<OwnedFd>> {
-    let (mut space, mut bytes) = (nix::cmsg_space!(c_int), [bytes]);
-    let message = recvmsg::<()>(raw(&socket), &mut bytes, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let fd = message.cmsgs()?.find_map(|control| {
-        if let ControlMessageOwned::ScmRights(fds) = control { fds.first().copied() } else { None }
-    });
-    // SAFETY: the kernel has just made the descriptor, so nothing else owns it.
-    Ok(fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))
-}
-
 pub fn drop_capabilities() -> Result<()> {
     const VERSION_3: u32 = 0x2008_0522;
     // This ends at the last capability, or at once for an ordinary user, whom `no_new_privs` binds as well.
@@ -260,4 +201,28 @@ pub fn landlock_abi() -> Result<c_long> {
     const VERSION: c_uint = 1;
     // SAFETY: with this flag the pointer is not read.
     Errno::result(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, VERSION) })
+}
+
+/// A descriptor that the next program inherits, and reads `bytes` from.
+pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let file = File::from(memfd_create("porta-plan", MFdFlags::empty())?);
+    file.write_all_at(bytes, 0).map(|()| file)
+}
+
+/// Through no symlink.
+pub fn open_directory(path: &Path) -> Result<OwnedFd> {
+    open_exact(AT_FDCWD, path)
+}
+
+pub fn set_mode(directory: &OwnedFd, mode: libc::mode_t) -> io::Result<()> {
+    std::fs::set_permissions(link_to(directory), PermissionsExt::from_mode(mode))
+}
+
+pub fn rename_unless_taken(directory: &OwnedFd, from: &OsStr, to: &OsStr) -> Result<()> {
+    match renameat2(directory, from, directory, to, RenameFlags::RENAME_NOREPLACE) {
+        // NFS and some FUSE filesystems lack the flag.
+        Err(Errno::EINVAL) if open_exact(directory, to).is_err() => renameat(directory, from, directory, to),
+        Err(Errno::EINVAL) => Err(Errno::EEXIST),
+        moved => moved,
+    }
 }

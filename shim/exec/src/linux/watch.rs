@@ -15,7 +15,8 @@ use porta_plan::Effect;
 
 use super::brokering::Findings;
 use super::mounts::Mounts;
-use super::{hold, sys};
+use super::sys;
+use crate::hold;
 use crate::report::Held;
 
 /// How often to look where a directory cannot be watched.

@@ -9,7 +9,8 @@ use nix::sched::CloneFlags;
 use nix::unistd::Pid;
 
 use super::processes::{self, Signals};
-use super::{channel, sys};
+use super::sys;
+use crate::channel;
 
 pub struct Witness {
     pid: Pid,

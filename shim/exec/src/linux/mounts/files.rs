@@ -10,7 +10,7 @@ use porta_layout::Resolver;
 
 use super::{Mounts, READ_ONLY, View, open_exact, sys};
 use crate::Context;
-use crate::linux::helper::NAME_SERVER;
+use crate::helper::NAME_SERVER;
 
 const DIRECTORY: &str = "/dev/.porta";
 

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use porta_layout::{Layout, Resolver};
 use porta_plan::{Access, Printable, Quoted, ReadPolicy};
 
-use super::command::candidates;
 use crate::Run;
+use crate::program::candidates;
 
 /// As deep as the kernel nests interpreters.
 const MAX_INTERPRETERS: usize = 5;
@@ -26,24 +26,25 @@ pub fn to_start(program: &Path, run: &Run, layout: &Layout<'_>) -> Option<String
     let directory = path.parent()?;
     let installation = directory.parent().filter(|_| directory.ends_with("bin"));
     let grant = installation.into_iter().chain([directory]).find(|grant| !run.launch.roots.home.starts_with(grant));
-    Some(outside(&path, grant.unwrap_or(&path)))
+    Some(outside(run, &path, grant.unwrap_or(&path)))
 }
 
-/// A likely cause of a failure under `strict`: an interpreter that `env` looks up, or an argument that is a path.
+/// A likely cause of a failure under a narrow read policy: an interpreter that `env` looks up, or an argument that is a path.
 pub fn after_failure(run: &Run, layout: &Layout<'_>) -> Option<String> {
-    if run.plan.policy.reads != ReadPolicy::Strict {
+    if run.plan.policy.reads == ReadPolicy::Open {
         return None;
     }
     let readable = |program: &PathBuf| program.exists() && unreadable(program, layout).is_none();
     let program = candidates(&run.command[0], &run.env).find(readable);
     program.and_then(|program| to_start(&program, run, layout)).or_else(|| {
         let mut paths = run.command[1..].iter().filter_map(|argument| unreadable(argument.as_ref(), layout));
-        paths.find(|path| layout.rules.closing(path).is_none() && path.is_file()).map(|path| outside(&path, &path))
+        paths.find(|path| layout.rules.closing(path).is_none() && path.is_file()).map(|path| outside(run, &path, &path))
     })
 }
 
-fn outside(path: &Path, grant: &Path) -> String {
-    format!("{} is outside what --read-policy strict may read; add -v {}:ro", Printable(path), Quoted(grant))
+fn outside(run: &Run, path: &Path, grant: &Path) -> String {
+    let reads = run.plan.policy.reads.name();
+    format!("{} is outside what --read-policy {reads} may read; add -v {}:ro", Printable(path), Quoted(grant))
 }
 
 fn unreadable(path: &Path, layout: &Layout<'_>) -> Option<PathBuf> {

@@ -6,27 +6,21 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use porta_plan::{Handoff, Plan, codec};
+
+pub use crate::platform::shim_for;
+use crate::platform::sys;
 
 /// Beside this binary, and never from PATH, where a sandboxed run may be able to write.
 pub fn sibling(name: &str) -> io::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
-/// `porta-exec`, unless that would only become `porta-broker`. Either one enforces any plan.
-pub fn shim_for(plan: &Plan) -> &'static str {
-    let needs_broker = plan.linux.with_namespaces.broker.is_some() || super::probe::filter_refuses_namespaces();
-    if needs_broker && sibling("porta-broker").is_ok_and(|path| path.exists()) { "porta-broker" } else { "porta-exec" }
-}
-
 /// A file that the next program inherits, and the arguments that tell it so.
 pub fn plan_file(plan: &Plan, handoff: &Handoff) -> io::Result<(File, [OsString; 2])> {
-    let file = File::from(memfd_create("porta-plan", MFdFlags::empty())?);
-    file.write_all_at(&codec::encode_with_handoff(plan, handoff).map_err(io::Error::other)?, 0)?;
+    let file = sys::in_memory(&codec::encode_with_handoff(plan, handoff).map_err(io::Error::other)?)?;
     let arguments = ["--plan-fd".into(), file.as_raw_fd().to_string().into()];
     Ok((file, arguments))
 }

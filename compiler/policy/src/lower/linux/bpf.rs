@@ -180,14 +180,15 @@ mod tests {
                 [(1, false, false), (2, false, true), (6, true, true), (10, false, true)]
             {
                 filters.extend(
-                    Arch::ALL.map(|arch| {
+                    [Arch::X86_64, Arch::Aarch64].map(|arch| {
                         (arch, refusals(Lowering { policy: &policy, abi, namespaces, may_use_broker }, arch))
                     }),
                 );
             }
         }
         let proxy = Lowering { policy: &Policy::default(), abi: 10, namespaces: false, may_use_broker: false };
-        filters.extend(Arch::ALL.map(|arch| (arch, super::super::syscalls::for_proxy(proxy, arch))));
+        filters
+            .extend([Arch::X86_64, Arch::Aarch64].map(|arch| (arch, super::super::syscalls::for_proxy(proxy, arch))));
         filters
     }
 

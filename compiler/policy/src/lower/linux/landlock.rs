@@ -16,7 +16,8 @@ pub fn ruleset(lowering: Lowering<'_>, mounts: &[FileRule]) -> Ruleset {
     let paths = mounts.iter().filter_map(|rule| {
         let rights = rights_of(rule, lowering) & handled_fs;
         let unless_guarded = lowering.brokers_writes() && rights & rights::MAKE != 0;
-        let around_closed = !lowering.namespaces && (rights == rights::READ || unless_guarded);
+        let is_around_home = lowering.policy.reads == ReadPolicy::HomeClosed && rule.effect == Effect::System;
+        let around_closed = is_around_home || (!lowering.namespaces && (rights == rights::READ || unless_guarded));
         (rights != 0).then(|| PathGrant {
             place: rule.place.clone(),
             lookup: rule.lookup,
@@ -108,6 +109,6 @@ fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {
         Effect::Fresh(Fresh::Proc) if namespaces && policy.reads == ReadPolicy::Strict => rights::READ,
         // The host's own hold the user's other terminals and processes.
         Effect::Device | Effect::Fresh(Fresh::Pts | Fresh::Proc) => 0,
-        Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => 0,
+        Effect::Unlisted | Effect::Repositories | Effect::Protect | Effect::Close | Effect::HideSockets => 0,
     }
 }

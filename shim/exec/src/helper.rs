@@ -6,12 +6,12 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use porta_plan::linux::Confinement;
 use porta_plan::{Endpoint, Proxy, RawPath, Roots};
 use serde::{Deserialize, Serialize};
 
-use super::{channel, command, ruleset, sys};
-use crate::Context;
+use crate::platform::Confinement;
+pub use crate::platform::{confine_helper as confine, shield_helper as shield};
+use crate::{channel, sys};
 
 /// The stub resolver's address inside the sandbox. The rest of its range, which RFC 2544 keeps off the internet, is
 /// for the names that it answers.
@@ -53,7 +53,7 @@ pub struct TrustFile {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum FromProxy<R> {
+pub(crate) enum FromProxy<R> {
     Request(R),
     /// No rule lets the command reach this.
     Refused(Endpoint),
@@ -83,15 +83,9 @@ pub fn ask(socket: &UnixStream, request: &Request) -> io::Result<OwnedFd> {
 }
 
 /// One byte, the errno, and with it the socket if that is 0.
-pub(super) fn answer(socket: &UnixStream, made: nix::Result<OwnedFd>) {
+pub(crate) fn answer(socket: &UnixStream, made: nix::Result<OwnedFd>) {
     let (errno, fds) =
         ([made.as_ref().map_or_else(|&errno| errno as u8, |_| 0)], Vec::from_iter(made.iter().map(AsRawFd::as_raw_fd)));
     let rights = Vec::from_iter((!fds.is_empty()).then_some(ControlMessage::ScmRights(&fds)));
-    let _ = sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&errno)], &rights, MsgFlags::MSG_NOSIGNAL, None);
-}
-
-/// Confines the calling thread, and those that it starts.
-pub fn confine(confinement: &Confinement) -> Result<(), String> {
-    command::restrict(ruleset::for_helper(&confinement.landlock)?)?;
-    sys::install_filter(&confinement.seccomp.program, false).map(drop).context(|| "cannot apply the seccomp filter")
+    let _ = sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&errno)], &rights, MsgFlags::empty(), None);
 }

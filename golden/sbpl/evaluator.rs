@@ -1,7 +1,5 @@
 //! What a profile allows, for the part of SBPL that porta emits. Anything else in it is a panic.
 
-use std::path::Path;
-
 use pest::Parser;
 use pest::iterators::Pair;
 use regex_lite::Regex;
@@ -20,14 +18,6 @@ pub enum Datum {
 }
 
 pub struct Profile(pub Vec<Datum>);
-
-/// Nobody outside Apple has written down which rule wins.
-#[derive(Clone, Copy, Debug)]
-pub enum Reading {
-    LastMatch,
-    /// A named operation beats a wildcard, then a filter beats none, and only then does the later rule win.
-    MostSpecific,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Action<'a> {
@@ -50,26 +40,25 @@ impl Profile {
         Ok(Self(pairs.filter(|pair| pair.as_rule() != Rule::EOI).map(datum).collect()))
     }
 
-    pub fn allows(&self, reading: Reading, action: Action<'_>) -> bool {
+    /// Under two readings of which rule wins. The last that matches; or a named operation before a wildcard, then a
+    /// filter before none, and only then the later.
+    pub fn allows(&self, action: Action<'_>) -> [bool; 2] {
         let rules = self.0.iter().filter_map(|rule| {
             let (verb, rest) = rule.call();
             let (operations, filters) = rest.split_at(rest.iter().take_while(|word| word.symbol().is_some()).count());
-            let filters: Vec<_> = filters.iter().filter(|filter| filter.call().0 != "with").collect();
             let closeness = operations.iter().filter_map(|operation| match operation.symbol()? {
                 "default" => (!OPEN_BY_DEFAULT.contains(&action.operation)).then_some(0),
                 same if same == action.operation => Some(usize::MAX),
                 family => family.strip_suffix('*').filter(|start| action.operation.starts_with(start)).map(str::len),
             });
             let closeness = closeness.max()?;
+            let filters: Vec<_> = filters.iter().filter(|filter| filter.call().0 != "with").collect();
             assert!(matches!(verb, "allow" | "deny"), "{rule:?}");
             let applies = filters.is_empty() || filters.iter().any(|filter| matches(filter, action));
             applies.then_some(((closeness, !filters.is_empty()), verb == "allow"))
         });
-        let deciding = match reading {
-            Reading::LastMatch => Vec::from_iter(rules).pop(),
-            Reading::MostSpecific => rules.max_by_key(|(rank, _)| *rank),
-        };
-        deciding.is_none_or(|(_, allows)| allows)
+        let rules = Vec::from_iter(rules);
+        [rules.last(), rules.iter().max_by_key(|(rank, _)| *rank)].map(|rule| rule.is_none_or(|(_, allows)| *allows))
     }
 }
 
@@ -113,7 +102,10 @@ fn matches(filter: &Datum, action: Action<'_>) -> bool {
         ("require-all", all) => all.iter().all(|filter| matches(filter, action)),
         ("require-not", [filter]) => !matches(filter, action),
         ("literal" | "global-name" | "sysctl-name", [Text(name)]) => action.name == name,
-        ("subpath", [Text(top)]) => Path::new(action.name).starts_with(top),
+        ("subpath", [Text(top)]) => action
+            .name
+            .strip_prefix(top.trim_end_matches('/'))
+            .is_some_and(|rest| rest.starts_with('/') || action.name == top),
         ("sysctl-name-prefix", [Text(start)]) => action.name.starts_with(start),
         ("regex", [Pattern(Some(regex))]) => regex.is_match(action.name),
         ("remote" | "local", [Symbol(kind), path @ List(_)]) if kind == "unix-socket" => matches(path, action),

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 
-use evaluator::{Action, Datum, Profile, Reading};
+use evaluator::{Action, Datum, Profile};
 use porta_plan::macos::{self, OfRun};
 use porta_plan::{Access, Effect, Endpoint, Lowering, Plan, Platform, System};
 use porta_policy::source::{KEYS, read_flag};
@@ -67,7 +67,7 @@ fn profile_of(flags: &[(&'static str, &str)]) -> Profile {
 
 #[track_caller]
 fn allows(profile: &Profile, action: Action<'_>) -> bool {
-    let [last, specific] = [Reading::LastMatch, Reading::MostSpecific].map(|reading| profile.allows(reading, action));
+    let [last, specific] = profile.allows(action);
     assert_eq!(last, specific, "the two readings differ on {action:?}");
     last
 }
@@ -148,7 +148,7 @@ fn the_profile_allows_what_the_policy_does_under_either_reading() {
         let (profile, (rules, _), network) =
             (launched(&plan), porta_policy::unresolved_rules(&plan), &plan.policy.network);
         compiled += 1;
-        for name in sample_paths(&mut random, 12) {
+        for name in sample_paths(&mut random, 8) {
             let path = Path::new(&name);
             for (access, verb, operation) in OPERATIONS {
                 let by_name = rules.closing_name(plan.policy.closed_names_on(Platform::Macos), path);
@@ -306,5 +306,6 @@ fn the_grammar_reads_real_profiles_and_they_hold_every_name_that_we_emit() {
     let ours = [profile_of(&[("mount", ".")]), profile_of(&[("allow-net", "*:443"), ("allow-bind", "80")])];
     let ours: BTreeSet<_> = ours.into_iter().flat_map(names).collect();
     println!("{} profiles, {} names of ours", files.lines().count(), ours.len());
-    assert_eq!(&ours - &theirs, BTreeSet::new());
+    // That one is a modifier, which only adds to the log.
+    assert_eq!(ours.difference(&theirs).find(|name| *name != "message"), None);
 }

@@ -71,8 +71,9 @@ fn launch(run: &mut Run, supervisor: &mut Supervisor) -> Result<Report, String> 
     limits::announce(&policy.limits, &report);
     if policy.explains {
         let lines = log::violations(&scratch.mark, supervisor.started.elapsed());
-        report.denials.extend(violations::denials(&lines, policy, &layout.rules));
-        report.denied = Some(!report.denials.is_empty());
+        report.denials.extend(violations::denials(lines.as_deref().unwrap_or_default(), policy, &layout.rules));
+        // Without the log, an empty list says nothing.
+        report.denied = Some(!report.denials.is_empty()).filter(|&denied| denied || lines.is_some());
     }
     notices::after_run(run, &layout, &report);
     Ok(report)

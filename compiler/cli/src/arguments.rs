@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, Command, value_parser};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use porta_policy::source::{KEYS, Key, Shape};
 
 const EXAMPLES: &str = "\
@@ -12,8 +13,17 @@ Examples:
   porta compile -v . -o plan.bin && porta-exec plan.bin -- make
   porta can read ~/.ssh/id_ed25519";
 
-/// Each subcommand's arguments are built only when it is used, because this is on the way to every launch.
-pub fn porta() -> Command {
+/// This is on the way to every launch, so only the flags that may have been typed are defined at first. Help and
+/// suggestions need them all.
+pub fn parse() -> Result<ArgMatches, clap::Error> {
+    porta::<false>().try_get_matches().or_else(|error| match error.kind() {
+        ErrorKind::DisplayVersion => Err(error),
+        _ => porta::<true>().try_get_matches(),
+    })
+}
+
+/// Each subcommand's arguments are built only when it is used.
+fn porta<const EVERY_FLAG: bool>() -> Command {
     let command = |name, about, define| Command::new(name).about(about).defer(define);
     Command::new("porta")
         .about("A sandbox for AI coding agents and untrusted commands")
@@ -25,10 +35,10 @@ pub fn porta() -> Command {
             command("run", "Run a command under the policy that the flags give", |run| {
                 let usage =
                     "porta run [FLAGS] -- COMMAND [ARGUMENT]...\n       porta run COMMAND [FLAGS] [-- ARGUMENT...]";
-                with_policy(run.override_usage(usage).args([words("COMMAND"), rest(), report()]), false)
+                with_policy::<EVERY_FLAG>(run.override_usage(usage).args([words("COMMAND"), rest(), report()]), false)
             }),
             command("up", "Run the command of ./porta.toml under its policy", |up| {
-                with_policy(up.args([words("WORD").hide(true), rest(), report(), trust()]), false)
+                with_policy::<EVERY_FLAG>(up.args([words("WORD").hide(true), rest(), report(), trust()]), false)
             }),
             command("compile", "Print the plan, or write it for porta-exec", |compile| {
                 let output = path("output", "PLAN").short('o').long("output").help("Write the binary plan");
@@ -38,7 +48,7 @@ pub fn porta() -> Command {
                 let check = switch("check", "Exit 1, with a diff, if porta.plan is stale")
                     .conflicts_with_all(["output", "format"]);
                 let within = path("within", "FILE").long("within").help("Refuse whatever goes beyond this policy");
-                with_policy(compile.args([file, output, format(), lock, check, within, trust()]), true)
+                with_policy::<EVERY_FLAG>(compile.args([file, output, format(), lock, check, within, trust()]), true)
             }),
             command("show", "Print a binary plan", |show| show.args([path("plan", "PLAN").required(true), format()])),
             command("diff", "Say what the command gains and loses; exit 1 if it gains anything", |diff| {
@@ -58,15 +68,15 @@ pub fn porta() -> Command {
             command("explain", "Print the resolved policy, with where each rule came from", |explain| {
                 let words =
                     words("COMMAND|FILE.toml").help("A command, to explain it as `run`; otherwise as `compile`");
-                with_policy(explain.args([words, rest(), json()]), true)
+                with_policy::<EVERY_FLAG>(explain.args([words, rest(), json()]), true)
             }),
             command("can", "Say whether the command may do something, and which rule decides", |can| {
                 let action = Arg::new("action").required(true).value_parser(["read", "write", "connect", "bind"]);
                 let target = path("subject", "TARGET").required(true).help("A path; HOST:PORT or a socket; a port");
-                with_policy(can.args([action, target]), true)
+                with_policy::<EVERY_FLAG>(can.args([action, target]), true)
             }),
             command("learn", "Run a command confined, and print the lines of porta.toml that it lacks", |learn| {
-                with_policy(
+                with_policy::<EVERY_FLAG>(
                     learn.args([words("COMMAND"), rest(), trust(), switch("write", "Add them to porta.toml")]),
                     false,
                 )
@@ -85,10 +95,21 @@ pub fn porta() -> Command {
         ])
 }
 
-fn with_policy(command: Command, for_any_target: bool) -> Command {
-    let flags = KEYS.iter().filter(|key| for_any_target || key.flag != Some("target")).filter_map(policy_flag);
+fn with_policy<const EVERY_FLAG: bool>(command: Command, for_any_target: bool) -> Command {
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    let is_typed = |key: &Key| words.iter().any(|word| may_spell(word.as_encoded_bytes(), key));
+    let keys = KEYS.iter().filter(|key| for_any_target || key.flag != Some("target"));
+    let flags = keys.filter(|key| EVERY_FLAG || is_typed(key)).filter_map(policy_flag);
     let allow_root = Arg::new("allow-root").long("allow-root").action(ArgAction::SetTrue).hide(true);
     command.next_help_heading("Policy").args(flags).arg(allow_root)
+}
+
+fn may_spell(word: &[u8], key: &Key) -> bool {
+    match word {
+        [b'-', b'-', long @ ..] => key.flag.is_some_and(|flag| long.starts_with(flag.as_bytes())),
+        [b'-', shorts @ ..] => shorts.iter().any(|&short| key.short == Some(short.into())),
+        _ => false,
+    }
 }
 
 fn policy_flag(key: &Key) -> Option<Arg> {

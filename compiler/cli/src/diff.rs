@@ -12,8 +12,7 @@ use serde_json::json;
 
 use crate::host::{ThisHost, current_directory};
 use crate::revision::Revision;
-use crate::sources::{self, Purpose};
-use crate::{Outcome, lock, output};
+use crate::{Outcome, lock, output, sources};
 
 pub const TROUBLE: u8 = 2;
 
@@ -24,10 +23,11 @@ struct Line {
 }
 
 pub fn diff(matches: &ArgMatches) -> Outcome {
-    let side = |id| load(matches.get_one::<PathBuf>(id).map_or(Path::new(""), PathBuf::as_path));
+    let (host, directory) = (ThisHost::new()?, current_directory()?);
+    let side = |id| load(&host, &directory, matches.get_one::<PathBuf>(id).map_or(Path::new(""), PathBuf::as_path));
     // Never freed: the process is about to end.
     let (old, new) = &*ManuallyDrop::new((side("old")?, side("new")?));
-    let here = Roots { project: current_directory()?.into(), home: ThisHost::new()?.home().to_owned().into() };
+    let here = Roots { project: directory.into(), home: host.home().to_owned().into() };
     let gains: Vec<_> =
         side_gains(old, new, &here).iter().map(|change| line(change, "can now", old, new, true)).collect();
     let losses = side_gains(new, old, &here).into_iter().filter(|change| !change.is_sideways);
@@ -50,7 +50,7 @@ pub fn diff(matches: &ArgMatches) -> Outcome {
     Ok((!gains.is_empty()).into())
 }
 
-fn load(word: &Path) -> Result<Side, Problems> {
+fn load(host: &ThisHost, directory: &Path, word: &Path) -> Result<Side, Problems> {
     let name = word.display().to_string();
     if let Some((revision, path)) = name.split_once(':').filter(|_| word.symlink_metadata().is_err()) {
         let (revision, path) = Revision::open(revision, path.as_ref())?;
@@ -61,7 +61,7 @@ fn load(word: &Path) -> Result<Side, Problems> {
     }
     let bytes = File::open(word).and_then(|file| porta_layout::read_limited(file, codec::MAX_BYTES));
     let bytes = bytes.map_err(|error| Problem::new(format!("cannot read {name}: {error}")))?;
-    lock::side_of(&name, &bytes, || sources::compile_file(word, Purpose::Portable))
+    lock::side_of(&name, &bytes, || sources::compile_on(host, &directory.join(word), word))
 }
 
 /// `change` is something that `with` allows and `without` does not. Its source is the line that differs.

@@ -27,11 +27,13 @@ use porta_exec::report::{Report, ReportFile};
 use porta_plan::{Printable, REFUSED};
 use porta_policy::Problems;
 
+const HEAP_OF_A_COMPILE: usize = 96 << 10;
+
 /// An exit code, or why nothing was done.
 type Outcome = Result<u8, Problems>;
 
 pub fn main() -> u8 {
-    let matches = match arguments::porta().try_get_matches() {
+    let matches = match arguments::parse() {
         Ok(matches) => matches,
         Err(error) if !error.use_stderr() => return output::print(&error.render().to_string()).unwrap_or(REFUSED),
         Err(error) => {
@@ -43,6 +45,7 @@ pub fn main() -> u8 {
     let Some((name, matches)) = matches.subcommand() else { return REFUSED };
     let report =
         matches.try_get_one::<PathBuf>("report").ok().flatten().and_then(|path| std::path::absolute(path).ok());
+    porta_exec::warm_heap(HEAP_OF_A_COMPILE);
     dispatch(name, matches).unwrap_or_else(|problems| {
         output::complain(&problems.render(output::has_color()));
         refuse(report, problems.to_string())

@@ -115,8 +115,8 @@ pub fn compile(
 ) -> Result<Compiled, Problems> {
     let Request { project, target, grants_must_exist } = request;
     let roots = Roots { project: project.to_owned().into(), home: host.home().to_owned().into() };
-    let entries = source::with_presets(entries, host, &mut problems);
-    let (policy, mut notes) = resolve::resolve(entries, &roots, host, &mut problems);
+    let sources = source::with_presets(entries, host, &mut problems);
+    let (policy, mut notes) = resolve::resolve(&sources, &roots, host, &mut problems);
     if grants_must_exist {
         problems.extend(notes.absent.drain(..));
     }

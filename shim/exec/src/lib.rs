@@ -43,6 +43,9 @@ pub use linux::brokering;
 #[cfg(target_os = "macos")]
 use macos as platform;
 use report::{Report, ReportFile};
+pub use sys::warm_heap;
+
+const HEAP_OF_A_PLAN: usize = 48 << 10;
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed stdio, and the command must
 /// inherit both as the caller left them.
@@ -101,6 +104,7 @@ fn main_with(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 {
         let _ = std::io::stdout().write_all(args::USAGE.as_bytes()).and(std::io::stdout().flush());
         return 0;
     }
+    sys::warm_heap(HEAP_OF_A_PLAN);
     match prepare(args) {
         // Never freed: after a fork, each page that is written costs a fault.
         Ok(run) => launch(&mut ManuallyDrop::new(run), report_file),

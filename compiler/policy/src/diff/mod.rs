@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use porta_plan::linux::NEWEST_ABI;
 use porta_plan::{Endpoint, Lowering, Place, Plan, Platform, Policy, Roots};
 
-use crate::source::Origin;
+use crate::resolve::Origins;
 use crate::{Compiled, Notes, Subject, Target, lower, text};
 pub use files::shown;
 
@@ -24,7 +24,7 @@ pub use files::shown;
 pub struct Side {
     pub policy: Policy,
     /// Where each rule was written; or, for a side that was read from a plan's text, its `file:line` there.
-    origins: BTreeMap<Subject, Origin>,
+    origins: Origins,
     pub(crate) lines: BTreeMap<Subject, String>,
     pub landlock_abi: Option<u8>,
     /// What a stored plan refuses on every host, as lines. Another version of porta may have made it.

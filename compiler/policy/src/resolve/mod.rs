@@ -8,17 +8,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use indexmap::IndexMap;
 use porta_plan::{
     ClosedName, Effect, EnvRule, FileRule, Fresh, Gap, HostRule, Limit, Place, Platform, Policy, Proxy, Root, Roots,
     System,
 };
 use regex_lite::Regex;
 
-use crate::source::{Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
+use crate::source::{Entries, Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
 use crate::{Host, LOCK_FILE, Problem, Problems};
 
+/// Room for the rules that no entry spells.
+const LATE_ORIGINS: usize = 4;
+
 /// A part of the policy that has an origin.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     File(Effect, Place),
     Name(String),
@@ -89,10 +93,13 @@ impl Subject {
     }
 }
 
+/// In the order of the sources.
+pub type Origins = IndexMap<Subject, Origin, foldhash::fast::RandomState>;
+
 /// What the compiler knows beyond the plan.
 #[derive(Default)]
 pub struct Notes {
-    pub origins: BTreeMap<Subject, Origin>,
+    pub origins: Origins,
     pub presets: Vec<String>,
     /// As they were written, which decides where `porta run` starts.
     pub mounts: Vec<(PathBuf, bool)>,
@@ -115,10 +122,11 @@ impl Notes {
     }
 }
 
-pub fn resolve(entries: Vec<Entry>, roots: &Roots, host: &dyn Host, problems: &mut Problems) -> (Policy, Notes) {
+pub fn resolve(sources: &[Entries], roots: &Roots, host: &dyn Host, problems: &mut Problems) -> (Policy, Notes) {
     let mut resolver =
         Resolver { roots, host, problems, policy: Policy::default(), notes: Notes::default(), later: Later::default() };
-    for Entry { setting, origin } in entries {
+    resolver.notes.origins.reserve(sources.iter().map(|entries| entries.len()).sum::<usize>() + LATE_ORIGINS);
+    for Entry { setting, origin } in sources.iter().flat_map(|entries| entries.iter().cloned()) {
         if let Some(subject) = resolver.take(setting, &origin) {
             resolver.notes.origins.insert(subject, origin);
         }

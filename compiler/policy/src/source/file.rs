@@ -44,8 +44,7 @@ pub(super) fn read_text(
     let text = text.trim_start_matches('\u{feff}');
     let (table, errors) = DeTable::parse_recoverable(text);
     let table = table.get_ref();
-    let hidden = if errors.is_empty() { secret_values(table) } else { values_that_may_be_secret(text) };
-    let file = Origin::of_file(kind, name, text, directory, hidden);
+    let file = Origin::of_file(kind, name, text, directory);
     let mut walk = Walk { file: &file, entries: Vec::new(), problems };
     if let Some(error) = errors.iter().min_by_key(|error| error.span().map(|span| span.start)) {
         // What follows the first fault is mostly its echo.
@@ -63,8 +62,10 @@ pub(super) fn read_text(
     (walk.entries, file)
 }
 
-fn secret_values(table: &DeTable<'_>) -> Vec<Range<usize>> {
-    let secrets = table.iter().filter(|(name, _)| nearest(name.get_ref(), ["secrets"]).is_some());
+/// What a diagnostic must not show of this file.
+pub(super) fn secret_values(text: &str) -> Vec<Range<usize>> {
+    let Ok(table) = DeTable::parse(text) else { return values_that_may_be_secret(text) };
+    let secrets = table.get_ref().iter().filter(|(name, _)| nearest(name.get_ref(), ["secrets"]).is_some());
     let hide = |(_, value): (_, &Spanned<DeValue<'_>>)| match value.get_ref() {
         DeValue::Table(secrets) => secrets.values().map(Spanned::span).collect(),
         _ => vec![value.span()],

@@ -17,7 +17,7 @@ pub use file::read_project_file;
 pub(crate) use hosts::{binding, host_rule};
 pub use keys::{KEYS, Key, Shape};
 pub use origin::{Kind, Origin};
-pub(crate) use presets::with_presets;
+pub(crate) use presets::{Entries, with_presets};
 pub use values::port;
 
 use crate::Problems;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use porta_plan::{Platform, Printable};
 
-use super::{Key, Shape};
+use super::{Key, Shape, file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -31,14 +31,14 @@ struct Document {
     text: String,
     directory: PathBuf,
     /// Never shown, because they may be secrets.
-    hidden: Vec<Range<usize>>,
+    hidden: OnceLock<Vec<Range<usize>>>,
     line_ends: OnceLock<Vec<usize>>,
 }
 
 impl Origin {
-    pub(crate) fn of_file(kind: Kind, name: String, text: &str, directory: &Path, hidden: Vec<Range<usize>>) -> Self {
+    pub(crate) fn of_file(kind: Kind, name: String, text: &str, directory: &Path) -> Self {
         let (text, directory) = (text.to_owned(), directory.to_owned());
-        let document = Document { kind, name, text, directory, hidden, line_ends: OnceLock::new() };
+        let document = Document { kind, name, text, directory, hidden: OnceLock::new(), line_ends: OnceLock::new() };
         Self { document: Arc::new(document), span: 0..0, only: None }
     }
 
@@ -47,8 +47,9 @@ impl Origin {
         let text = if key.shape == Shape::Switch { flag.clone() } else { format!("{flag} {value}") };
         let span = if key.shape == Shape::Switch { 0 } else { flag.len() + 1 }..text.len();
         let secret = value.find('=').filter(|_| key.holds_secrets());
-        let hidden = secret.map(|at| span.start + at + 1..span.end).into_iter().collect();
-        Self::of_file(Kind::Flag, "command line".into(), &text, directory, hidden).narrow(span)
+        let whole = Self::of_file(Kind::Flag, "command line".into(), &text, directory);
+        whole.document.hidden.get_or_init(|| secret.map(|at| span.start + at + 1..span.end).into_iter().collect());
+        Self { span, ..whole }
     }
 
     pub(crate) fn narrow(&self, span: Range<usize>) -> Self {
@@ -72,7 +73,7 @@ impl Origin {
     pub(crate) fn displayed_text(&self) -> String {
         let Document { text, hidden, kind, .. } = &*self.document;
         let mut is_hidden = vec![false; text.len()];
-        for range in hidden {
+        for range in hidden.get_or_init(|| file::secret_values(text)) {
             is_hidden[range.clone()].fill(true);
         }
         let mut displayed = String::with_capacity(text.len());

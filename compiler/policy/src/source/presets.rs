@@ -1,5 +1,6 @@
 //! Finding the presets that the sources name, and those that they extend.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -16,19 +17,23 @@ pub(super) const BUILT_IN: &[(&str, &str)] = &[
 const MAX_NESTING: usize = 16;
 const MAX_FILES: usize = 256;
 
+/// The entries of one source.
+pub type Entries = Cow<'static, [Entry]>;
+
 /// Puts the presets' entries before `entries`.
-pub fn with_presets(entries: Vec<Entry>, host: &dyn Host, problems: &mut Problems) -> Vec<Entry> {
-    let mut loader = Loader { host, problems, loaded: BTreeSet::new(), chain: Vec::new(), entries: Vec::new() };
+pub fn with_presets(entries: Vec<Entry>, host: &dyn Host, problems: &mut Problems) -> Vec<Entries> {
+    let mut loader = Loader { host, problems, loaded: BTreeSet::new(), chain: Vec::new(), sources: Vec::new() };
     if !entries.iter().any(|entry| matches!(entry.setting, Setting::Preset(_))) {
         let (name, text) = BUILT_IN[0];
         loader.built_in(name, text);
     }
-    loader.add(entries);
-    if loader.entries.iter().any(|entry| matches!(entry.setting, Setting::ReadPolicy(ReadPolicy::HomeClosed))) {
+    loader.add(entries.into());
+    let closes_home = |entry: &Entry| matches!(entry.setting, Setting::ReadPolicy(ReadPolicy::HomeClosed));
+    if loader.sources.iter().any(|entries| entries.iter().any(closes_home)) {
         let (name, text) = BUILT_IN[1];
         loader.built_in(name, text);
     }
-    loader.entries
+    loader.sources
 }
 
 struct Loader<'a> {
@@ -37,12 +42,12 @@ struct Loader<'a> {
     loaded: BTreeSet<PathBuf>,
     /// The files that are being loaded, outermost first.
     chain: Vec<PathBuf>,
-    entries: Vec<Entry>,
+    sources: Vec<Entries>,
 }
 
 impl Loader<'_> {
-    fn add(&mut self, entries: Vec<Entry>) {
-        for Entry { setting, origin } in &entries {
+    fn add(&mut self, entries: Entries) {
+        for Entry { setting, origin } in entries.iter() {
             match setting {
                 Setting::Preset(PresetName::BuiltIn(name, text)) => self.built_in(name, text),
                 Setting::Preset(PresetName::File(path)) => {
@@ -53,18 +58,18 @@ impl Loader<'_> {
                 _ => {}
             }
         }
-        self.entries.extend(entries);
+        self.sources.push(entries);
     }
 
     fn built_in(&mut self, name: &'static str, text: &str) {
         // A diff, a ceiling and the question of trust each compile a second policy.
-        static PARSED: Mutex<BTreeMap<&str, Vec<Entry>>> = Mutex::new(BTreeMap::new());
+        static PARSED: Mutex<BTreeMap<&str, &[Entry]>> = Mutex::new(BTreeMap::new());
         if self.loaded.insert(name.into()) {
-            let parse =
+            let mut parse =
                 || file::read_text(Kind::Preset, format!("preset {name}"), text, Path::new("/"), self.problems).0;
             let entries =
-                PARSED.lock().unwrap_or_else(PoisonError::into_inner).entry(name).or_insert_with(parse).clone();
-            self.add(entries);
+                *PARSED.lock().unwrap_or_else(PoisonError::into_inner).entry(name).or_insert_with(|| parse().leak());
+            self.add(entries.into());
         }
     }
 
@@ -89,7 +94,7 @@ impl Loader<'_> {
         if self.loaded.insert(located.path.clone()) {
             let entries = file::read_file(Kind::Preset, &path, name, self.host, self.problems)?;
             self.chain.push(located.path);
-            self.add(entries);
+            self.add(entries.into());
             self.chain.pop();
         }
         Ok(())

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter, Write};
 use std::hash::Hash;
 
-use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use porta_plan::linux::{
     Answer, Broker, Condition, Confinement, Linux, PathGrant, PortGrant, Refusal, Ruleset, rights,
 };
@@ -11,28 +12,29 @@ use porta_plan::{Effect, Gap, Lookup, Quoted};
 
 use super::file_verb;
 
+const ALL_THREE: u8 = 0b111;
 const X32: &str = "seccomp refuse x32 ENOSYS";
 
 pub fn write(out: &mut String, linux: &Linux) -> fmt::Result {
     let all = [&linux.with_namespaces, &linux.without_namespaces, &linux.without_broker].map(lines);
-    let [first, second, third] = &all;
-    let shared = in_all([first, second, third]);
-    let only = |out: &mut String, lines: &[Line<'_>], is_shared| {
-        lines.iter().filter(|line| shared.contains(line) == is_shared).try_for_each(|line| writeln!(out, "{line}"))
+    let (holders, [first, second, third]) = tally(all.each_ref().map(Vec::as_slice));
+    let only = |out: &mut String, indexes: &[usize], is_shared| {
+        let lines = indexes.iter().filter_map(|&index| holders.get_index(index));
+        lines.filter(|(_, lists)| (**lists == ALL_THREE) == is_shared).try_for_each(|(line, _)| writeln!(out, "{line}"))
     };
 
     out.push_str("\n[on every host]\n");
-    only(out, first, true)?;
+    only(out, &first, true)?;
     out.push_str("\n[with namespaces]\n");
     mounts(out, linux)?;
-    only(out, first, false)?;
+    only(out, &first, false)?;
     out.push_str("\n[without namespaces]\n");
-    only(out, second, false)?;
+    only(out, &second, false)?;
     out.push_str("\n[without namespaces or the broker]\n");
     for gap in [Gap::ClosedPaths, Gap::ProtectedNames, Gap::ReadOnlyMounts] {
         writeln!(out, "gap {gap} if-inside-writable")?;
     }
-    only(out, third, false)?;
+    only(out, &third, false)?;
     if let Some(proxy) = &linux.proxy {
         out.push_str("\n[porta-proxy itself]\n");
         lines(proxy).iter().try_for_each(|line| writeln!(out, "{line}"))?;
@@ -42,12 +44,24 @@ pub fn write(out: &mut String, linux: &Linux) -> fmt::Result {
 
 pub fn refused_on_every_host(linux: &Linux) -> impl Iterator<Item = String> {
     let all = [&linux.with_namespaces, &linux.without_namespaces, &linux.without_broker];
-    let shared = in_all(all.map(|confinement| &*confinement.seccomp.refusals));
-    shared.into_iter().map(|refusal| Line::Seccomp(refusal).to_string()).chain([X32.into()])
+    let (holders, _) = tally(all.map(|confinement| &*confinement.seccomp.refusals));
+    let shared = holders.into_iter().filter(|(_, lists)| *lists == ALL_THREE);
+    shared.map(|(refusal, _)| Line::Seccomp(refusal).to_string()).chain([X32.into()])
 }
 
-fn in_all<T: Eq + Hash>([first, rest @ ..]: [&[T]; 3]) -> HashSet<&T> {
-    rest.iter().fold(first.iter().collect(), |shared, list| list.iter().filter(|one| shared.contains(one)).collect())
+/// Each distinct item, with a bit for each list that holds it; and the lists, as indexes of those.
+fn tally<T: Eq + Hash>(lists: [&[T]; 3]) -> (IndexMap<&T, u8, RandomState>, [Vec<usize>; 3]) {
+    let mut holders = IndexMap::with_capacity_and_hasher(lists[1].len() + lists[0].len(), RandomState::default());
+    let indexes = [0, 1, 2].map(|list| {
+        let index = |item| {
+            let entry = holders.entry(item);
+            let index = entry.index();
+            *entry.or_default() |= 1 << list;
+            index
+        };
+        lists[list].iter().map(index).collect()
+    });
+    (holders, indexes)
 }
 
 fn mounts(out: &mut String, linux: &Linux) -> fmt::Result {

@@ -14,5 +14,5 @@ fi
 for target in "${targets[@]}"; do
     # Nothing is linked, so ring's C need not be compiled.
     env PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=target/cross "CC_${target//-/_}=true" "AR_${target//-/_}=true" \
-        cargo clippy --locked --workspace --all-targets --target "$target" -- -D warnings
+        cargo clippy --locked --ignore-rust-version --workspace --all-targets --target "$target" -- -D warnings
 done

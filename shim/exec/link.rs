@@ -1,4 +1,4 @@
-//! Links all but the proxy statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
+//! Links all but the proxy and porta-wasm statically under a plain `cargo build` or `cargo install`: the loader would cost a fifth of a
 //! launch, and `porta-exec` must run wherever it is copied.
 //!
 //! rustc names the C libraries after `-Bdynamic`, so `-static` alone does nothing. Linker scripts of the same names,
@@ -28,6 +28,8 @@ fn main() -> io::Result<()> {
             println!("cargo::rustc-link-arg-bin={binary}={argument}");
         }
     }
+    // So does porta-wasm, but it has too many pointers to relocate at each start.
+    println!("cargo::rustc-link-arg-bin=porta-wasm=-no-pie");
     if is("PROFILE", "release") {
         // Nothing unwinds, and the tables for it are a twelfth of the file.
         let script = directory.join("no-unwinding.ld");

@@ -26,5 +26,6 @@ mod sockets;
 mod syscalls;
 mod terminal;
 mod toolchains;
+mod wasm;
 mod why;
 mod wrapper;

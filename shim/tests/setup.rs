@@ -30,7 +30,7 @@ fn setup_installs_a_copy_with_a_profile_for_it_alone_and_undoes_that() {
 
     world.sh("chmod o-w root/usr/local/bin").ok();
     setup(None).ok();
-    assert_eq!(installed(), "5\n");
+    assert_eq!(installed(), "6\n");
     world.sh("stat -c '%u %a' root/usr/local/bin/porta-exec").prints("0 755");
     assert!(
         world.read("root/etc/apparmor.d/porta").contains(" /usr/local/bin/porta{,-exec,-broker} flags=(unconfined)")

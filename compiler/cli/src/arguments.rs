@@ -42,7 +42,8 @@ fn porta<const EVERY_FLAG: bool>() -> Command {
             }),
             command("compile", "Print the plan, or write it for porta-exec", |compile| {
                 let output = path("output", "PLAN").short('o').long("output").help("Write the binary plan");
-                let file = path("file", "FILE").help("The policy file [default: ./porta.toml, if there is one]");
+                let file = path("file", "FILE")
+                    .help("The policy file, or a WASM module [default: ./porta.toml, if there is one]");
                 let lock = switch("lock", "Write porta.plan, the text to commit")
                     .conflicts_with_all(["output", "format", "check"]);
                 let check = switch("check", "Exit 1, with a diff, if porta.plan is stale")
@@ -58,6 +59,16 @@ fn porta<const EVERY_FLAG: bool>() -> Command {
                 let format = Arg::new("format").long("format").value_parser(["text", "json", "markdown"]);
                 diff.args([side("old", "OLD"), side("new", "NEW"), format])
             }),
+            command("serve", "Offer a module's tools, and the built-in ones, to an MCP client on stdio", |serve| {
+                with_policy::<EVERY_FLAG>(serve.args([words("MODULE.wasm|FILE.toml"), rest(), trust()]), false)
+            }),
+            command("inspect", "List a module's imports and exports", |inspect| inspect.arg(module())),
+            command(
+                "validate",
+                "Check a module's imports against its capabilities; exit 1 if any is refused",
+                |validate| with_policy::<EVERY_FLAG>(validate.arg(module()), false),
+            ),
+            command("build", "Write a manifest with the capabilities that a module needs", |build| build.arg(module())),
             command("trust", "Approve what a porta.toml asks for beyond its own directory", |trust| {
                 trust.args([
                     path("file", "FILE").help("[default: ./porta.toml]"),
@@ -89,7 +100,7 @@ fn porta<const EVERY_FLAG: bool>() -> Command {
             }),
             command("check", "Say what this host can enforce", |check| check.arg(json())),
             command("init", "Write a porta.toml", |init| {
-                let runtime = Arg::new("runtime").required(true).value_parser(["native"]);
+                let runtime = Arg::new("runtime").required(true).value_parser(["native", "wasm"]);
                 init.args([runtime, words("COMMAND"), rest()])
             }),
         ])
@@ -134,6 +145,10 @@ fn words(name: &'static str) -> Arg {
 fn rest() -> Arg {
     let rest = Arg::new("rest").value_name("ARGUMENT").last(true).action(ArgAction::Append);
     rest.value_parser(value_parser!(OsString)).help("Passed to the command untouched")
+}
+
+fn module() -> Arg {
+    path("module", "MODULE.wasm").required(true)
 }
 
 fn report() -> Arg {

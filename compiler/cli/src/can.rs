@@ -8,11 +8,11 @@ use porta_plan::{Access, Effect, Endpoint, FileRule, Network, Printable, Rule, S
 use porta_policy::{Compiled, Problem, Subject, source, text};
 
 use crate::host::{self, current_directory};
-use crate::sources::{self, Purpose};
+use crate::sources::{self, Input, Purpose};
 use crate::{Outcome, output};
 
 pub fn can(matches: &ArgMatches) -> Outcome {
-    let compiled = sources::compile(sources::default_file().as_deref(), matches, Purpose::Now)?;
+    let compiled = sources::compile(&Input::of_file(sources::default_file()), matches, Purpose::Now)?;
     let action = matches.get_one::<String>("action").map(String::as_str).unwrap_or_default();
     let target = matches.get_one::<PathBuf>("subject").cloned().unwrap_or_default();
     let word = target.to_string_lossy();

@@ -8,17 +8,16 @@ use clap::ArgMatches;
 use porta_plan::{Lowering, Plan, codec, macos};
 use porta_policy::{Compiled, Problem, Problems, Subject, text};
 
-use crate::sources::{self, Purpose};
+use crate::sources::{self, Input, Purpose};
 use crate::{Outcome, host, lock, output};
 
 pub fn compile(matches: &ArgMatches) -> Outcome {
-    let file = matches.get_one::<PathBuf>("file").cloned().or_else(sources::default_file);
+    let input = Input::of_file(matches.get_one::<PathBuf>("file").cloned().or_else(sources::default_file));
     let is_lock = matches.get_flag("lock") || matches.get_flag("check");
     let compiled = if matches.contains_id("output") {
-        sources::compile_checked(file.as_deref(), matches, Purpose::Later)?
+        sources::compile_checked(&input, matches, Purpose::Later)?
     } else {
-        let compiled =
-            sources::compile(file.as_deref(), matches, if is_lock { Purpose::Portable } else { Purpose::Later })?;
+        let compiled = sources::compile(&input, matches, if is_lock { Purpose::Portable } else { Purpose::Later })?;
         lock::hold_to_ceilings(&compiled, matches).map(|()| compiled)?
     };
     let absent = compiled

@@ -9,7 +9,7 @@ use porta_policy::{Compiled, Problems, text};
 use serde_json::{Value, json};
 
 use crate::host::current_directory;
-use crate::sources::{self, Purpose};
+use crate::sources::{self, Input, Purpose};
 use crate::{Outcome, command_line, output, run};
 
 pub fn explain(matches: &ArgMatches) -> Outcome {
@@ -38,7 +38,8 @@ fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
         true => sources::default_file(),
         false => names_file.then(|| command.remove(0).into()),
     };
-    let compiled = sources::compile(file.as_deref(), matches, Purpose::Later)?;
+    let input = if file.is_some() { Input::of_file(file) } else { Input::of_command(&command) };
+    let compiled = sources::compile(&input, matches, Purpose::Later)?;
     if !compiled.notes.absent.is_empty() {
         let mut problems = Problems::default();
         problems.extend(compiled.notes.absent);

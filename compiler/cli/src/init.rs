@@ -7,11 +7,33 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::ArgMatches;
+use porta_plan::wasm;
 use porta_policy::{LOCK_FILE, Problem, Problems};
 use toml_edit::{Array, Value};
 
 use crate::host::current_directory;
 use crate::{Outcome, command_line, output, revision, sources};
+
+const NATIVE: &str = r#"type = "native"
+command = PROGRAM
+
+[sandbox]
+# The command can write these, and /tmp. Add `:ro` to one that it should only read.
+mounts = ["."]
+# no-net = true
+# timeout = 600
+"#;
+
+const WASM: &str = r#"type = "wasm"
+wasm = PROGRAM
+
+[sandbox]
+# The guest sees these if it has the capability `fs`, and writes them if it has `fs.write`.
+mounts = ["."]
+# The guest has its manifest's capabilities, or `io` and `process`. `porta validate` says what else it needs.
+# capabilities = ["clock", "random"]
+# step-limit = 1_000_000_000
+"#;
 
 pub fn init(matches: &ArgMatches) -> Outcome {
     let words = command_line::command(matches)?.into_iter().map(|word| word.into_string().map(Value::from));
@@ -24,21 +46,15 @@ pub fn init(matches: &ArgMatches) -> Outcome {
             .help("edit it, or remove it first")
             .into());
     }
+    let is_wasm = matches.get_one::<String>("runtime").is_some_and(|runtime| runtime == "wasm");
+    if is_wasm != program.as_str().is_some_and(wasm::is_module) {
+        let help = "porta init wasm MODULE.wasm, or porta init native COMMAND";
+        return Err(Problem::new(format!("{program} does not fit that runtime")).help(help).into());
+    }
+    let rest = if is_wasm { WASM } else { NATIVE }.replacen("PROGRAM", &program.to_string(), 1);
     let arguments = Array::from_iter(arguments.to_vec());
     let text = format!(
-        r#"# `porta up` runs this. `porta explain` shows all that it allows.
-args = {arguments}
-
-[runtime]
-type = "native"
-command = {program}
-
-[sandbox]
-# The command can write these, and /tmp. Add `:ro` to one that it should only read.
-mounts = ["."]
-# no-net = true
-# timeout = 600
-"#
+        "# `porta up` runs this. `porta explain` shows all that it allows.\nargs = {arguments}\n\n[runtime]\n{rest}"
     );
     let written = File::create_new("porta.toml").and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| Problem::new(format!("cannot write porta.toml: {error}")))?;

@@ -12,7 +12,7 @@ use porta_policy::source::KEYS;
 use porta_policy::{Compiled, Problem};
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
-use crate::sources::{self, Purpose};
+use crate::sources::{self, Input, Purpose};
 use crate::{Outcome, command_line, output, run};
 
 /// By dotted key.
@@ -20,7 +20,7 @@ type Lines = BTreeMap<&'static str, BTreeSet<String>>;
 
 pub fn learn(matches: &ArgMatches) -> Outcome {
     let file = sources::default_file();
-    let compiled = sources::compile_checked(file.as_deref(), matches, Purpose::Learning)?;
+    let compiled = sources::compile_checked(&Input::of_file(file.clone()), matches, Purpose::Learning)?;
     let mut command = command_line::command(matches)?;
     if command.is_empty() {
         command.extend(compiled.policy.command.iter().map(OsString::from));

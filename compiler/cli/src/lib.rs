@@ -19,6 +19,7 @@ mod schema;
 mod setup;
 mod sources;
 mod trust;
+mod wasm;
 
 use std::path::PathBuf;
 
@@ -61,6 +62,9 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Outcome {
         "explain" => explain::explain(matches),
         "can" => can::can(matches),
         "diff" => diff::diff(matches),
+        "serve" => wasm::serve(matches),
+        "validate" => wasm::validate(matches),
+        "inspect" | "build" => wasm::without_plan(name, matches),
         "trust" => trust::trust(matches),
         "schema" => schema::schema(),
         "learn" => learn::learn(matches),

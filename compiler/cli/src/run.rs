@@ -8,18 +8,19 @@ use std::process::Command;
 use clap::ArgMatches;
 use nix::sys::signal::{SigSet, Signal};
 use porta_exec::handover;
+use porta_plan::wasm::{Task, is_module};
 use porta_plan::{Handoff, Plan};
 use porta_policy::{Compiled, Problem};
 
-use crate::sources::{self, Purpose};
-use crate::{Outcome, command_line};
+use crate::sources::{self, Input, Purpose};
+use crate::{Outcome, command_line, wasm};
 
 pub fn run(matches: &ArgMatches) -> Outcome {
     let command = command_line::command(matches)?;
     if command.is_empty() {
         return Err(Problem::new("there is no command to run").help("porta run -v . -- COMMAND").into());
     }
-    launch(sources::compile_checked(None, matches, Purpose::Now)?, command, matches)
+    start(sources::compile_checked(&Input::of_command(&command), matches, Purpose::Now)?, command, matches)
 }
 
 pub fn up(matches: &ArgMatches) -> Outcome {
@@ -27,13 +28,13 @@ pub fn up(matches: &ArgMatches) -> Outcome {
         return Err(command_line::unexpected(word).into());
     }
     let file = sources::default_file().unwrap_or_else(|| "porta.toml".into());
-    let compiled = sources::compile_checked(Some(&file), matches, Purpose::Now)?;
+    let compiled = sources::compile_checked(&Input::of_file(Some(file.clone())), matches, Purpose::Now)?;
     let command: Vec<_> = compiled.policy.command.iter().map(OsString::from).collect();
     if command.is_empty() {
         let problem = Problem::new(format!("{} names no command", file.display()));
         return Err(problem.help("add `command = \"PROGRAM\"` under [runtime]").into());
     }
-    launch(compiled, [command, command_line::after_dashes(matches)].concat(), matches)
+    start(compiled, [command, command_line::after_dashes(matches)].concat(), matches)
 }
 
 /// The first writable mount, unless the caller is inside a mount already.
@@ -44,13 +45,19 @@ pub fn working_directory(compiled: &Compiled, current: &Path) -> PathBuf {
     first.map_or(current, |(path, _)| path).to_owned()
 }
 
-fn launch(compiled: Compiled, command: Vec<OsString>, matches: &ArgMatches) -> Outcome {
-    let report = matches.get_one::<PathBuf>("report").map(PathBuf::as_path);
+fn start(compiled: Compiled, command: Vec<OsString>, matches: &ArgMatches) -> Outcome {
+    wasm::refuse_flags_of_serve(&compiled)?;
+    launch(compiled, command, Task::Run, matches.get_one::<PathBuf>("report").map(PathBuf::as_path))
+}
+
+pub fn launch(compiled: Compiled, command: Vec<OsString>, task: Task, report: Option<&Path>) -> Outcome {
+    let mut shim = "porta-exec";
     let Err(error) = prepare(compiled, command, report).and_then(|(plan, handoff, directory, arguments)| {
         std::env::set_current_dir(directory)?;
-        handover::exec(handover::shim_for(&plan), &plan, &handoff, arguments.into_iter())
+        shim = if plan.policy.wasm.is_some() { "porta-wasm" } else { handover::shim_for(&plan) };
+        handover::exec(shim, &plan, &Handoff { task, ..handoff }, arguments.into_iter())
     });
-    Err(Problem::new(format!("cannot start porta-exec, which must lie beside porta: {error}")).into())
+    Err(Problem::new(format!("cannot start {shim}, which must lie beside porta: {error}")).into())
 }
 
 /// For `porta learn`, which has more to do afterwards.
@@ -73,8 +80,10 @@ fn prepare(
     let current = std::env::current_dir()?;
     let directory = working_directory(&compiled, &current);
     // `./script` was typed where the caller is.
-    if directory != current && command[0].as_encoded_bytes().contains(&b'/') && Path::new(&command[0]).exists() {
-        command[0] = current.join(&command[0]).into();
+    if let Some(program) = command.first_mut().filter(|_| directory != current)
+        && (is_module(&program) || (program.as_encoded_bytes().contains(&b'/') && Path::new(&program).exists()))
+    {
+        *program = current.join(&program).into();
     }
     let report = report.map(|path| ["--report".into(), current.join(path).into()]);
     let arguments = report.into_iter().flatten().chain(["--".into()]).chain(command).collect();

@@ -34,7 +34,9 @@ fn of_key(key: &Key) -> Value {
         "sandbox.read-policy" => json!({ "enum": ReadPolicy::ALL.map(ReadPolicy::name) }),
         "sandbox.protect-mode" => json!({ "enum": ProtectMode::ALL.map(ProtectMode::name) }),
         "plan.targets" => json!({ "enum": System::ALL.map(System::name) }),
-        "runtime.type" => json!({ "enum": [key.value_name] }),
+        "runtime.type" | "sandbox.profile" | "sandbox.restart" => {
+            json!({ "enum": Vec::from_iter(key.value_name.split('|')) })
+        }
         _ if key.takes_numbers() => json!({ "type": ["integer", "string"], "minimum": 0 }),
         _ if key.holds_secrets() => {
             json!({ "anyOf": [text, object(json!({ "from-env": { "const": true } }), &["from-env"])] })

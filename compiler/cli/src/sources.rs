@@ -1,9 +1,11 @@
 //! Gathers a policy file and the flags, compiles them, and holds the result to what bounds it.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_policy::source::{self, Entry, KEYS, Setting};
+use porta_plan::wasm;
+use porta_policy::source::{self, Entry, KEYS, Setting, WasmSetting};
 use porta_policy::{Compiled, Host, Problems, Request, Target};
 
 use crate::host::{ThisHost, can_resolve_for, current_directory};
@@ -26,6 +28,41 @@ pub const DEFAULT_FILES: [&str; 2] = ["porta.toml", ".porta.toml"];
 /// The first of those in the current directory. One that cannot be read is still found, so that it is an error.
 pub fn default_file() -> Option<PathBuf> {
     DEFAULT_FILES.into_iter().map(PathBuf::from).find(|file| file.symlink_metadata().is_ok())
+}
+
+/// What the command line names, beside its flags.
+#[derive(Default)]
+pub struct Input {
+    pub file: Option<PathBuf>,
+    /// Each with the word that says so.
+    implied: Vec<(Setting, String)>,
+}
+
+impl Input {
+    /// A policy file, or a module.
+    pub fn of_file(file: Option<PathBuf>) -> Self {
+        match file {
+            Some(module) if wasm::is_module(&module) => Self::of_command(&[module.into()]),
+            file => Self { file, implied: Vec::new() },
+        }
+    }
+
+    pub fn of_command(command: &[OsString]) -> Self {
+        let implied = command.first().map(|program| {
+            let word = program.to_string_lossy().into_owned();
+            (
+                if wasm::is_module(&word) { Setting::Wasm(WasmSetting::Module(word.clone())) } else { Setting::Native },
+                word,
+            )
+        });
+        Self { file: None, implied: implied.into_iter().collect() }
+    }
+
+    pub fn served(file: Option<PathBuf>) -> Self {
+        let mut input = Self::of_file(file);
+        input.implied.push((Setting::Wasm(WasmSetting::Runtime), "serve".into()));
+        input
+    }
 }
 
 /// What has been parsed so far.
@@ -68,31 +105,32 @@ impl Sources {
 }
 
 /// To look at, and not to run.
-pub fn compile(file: Option<&Path>, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
-    compile_and(file, matches, purpose, None)
+pub fn compile(input: &Input, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
+    compile_and(input, matches, purpose, None)
 }
 
 /// To run or to store. The file alone must be trusted, and for a run must keep to its lock; flags are the user's word.
-pub fn compile_checked(file: Option<&Path>, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
+pub fn compile_checked(input: &Input, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
     let check = |alone: &Compiled, file: &Path| {
         if purpose != Purpose::Later {
             lock::hold_to_lock(alone)?;
         }
         trust::require(alone, file, matches)
     };
-    let compiled = compile_and(file, matches, purpose, Some(&check))?;
+    let compiled = compile_and(input, matches, purpose, Some(&check))?;
     lock::hold_to_ceilings(&compiled, matches).map(|()| compiled)
 }
 
 type Check<'a> = &'a dyn Fn(&Compiled, &Path) -> Result<(), Problems>;
 
 fn compile_and(
-    file: Option<&Path>,
+    input: &Input,
     matches: &ArgMatches,
     purpose: Purpose,
     check: Option<Check<'_>>,
 ) -> Result<Compiled, Problems> {
     let (host, directory) = (ThisHost::new()?, current_directory()?);
+    let file = input.file.as_deref();
     // Read once, so that what is checked is what runs.
     let alone = file.map_or_else(
         || Sources::none(directory.clone()),
@@ -104,6 +142,8 @@ fn compile_and(
         let values = matches.try_get_many::<String>(flag).ok().flatten().into_iter().flatten();
         values.map(String::as_str).chain(implied).for_each(|value| all.add_flag(flag, value, &directory));
     }
+    let implied = input.implied.iter().map(|(setting, word)| source::read_word(setting.clone(), word, &directory));
+    all.entries.extend(implied);
     let has_flags = all.entries.len() > alone.entries.len();
     let compiled = all.compile(&host, purpose)?;
     match check.zip(file) {

@@ -8,9 +8,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_plan::{Effect, Policy, Printable, Quoted, codec};
+use porta_plan::{Effect, Policy, Printable, Quoted, STATE, codec};
 use porta_policy::diff::{self, Area};
-use porta_policy::{Compiled, Problem, Problems, TRUST_STORE, text};
+use porta_policy::{Compiled, Problem, Problems, text};
 
 use crate::sources::{self, Purpose};
 use crate::{Outcome, output};
@@ -26,7 +26,7 @@ impl Record {
         let file = compiled.roots.project.join(file.file_name().unwrap_or_default());
         let name = format!("{:08x}", crc32fast::hash(file.as_os_str().as_encoded_bytes()));
         Self {
-            path: compiled.roots.home.join(TRUST_STORE).join(name),
+            path: compiled.roots.home.join(STATE).join("trust").join(name),
             first_line: format!("porta-trust 1 {}\n", Quoted(&file)),
         }
     }

@@ -6,6 +6,7 @@ pub mod env_file;
 pub mod linux;
 pub mod macos;
 pub mod sbpl;
+pub mod wasm;
 
 mod decide;
 mod gap;
@@ -34,6 +35,8 @@ pub use system::{Platform, System};
 
 /// The exit code of everything that is refused before the command starts.
 pub const REFUSED: u8 = 125;
+/// Under `$HOME`: the trust store and compiled code. Every policy protects it.
+pub const STATE: &str = ".local/state/porta";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -80,4 +83,9 @@ pub struct Handoff {
     pub environment: Option<Vec<CString>>,
     /// And why the host refused namespaces, if it has.
     pub no_namespaces: Option<String>,
+    pub task: wasm::Task,
+    /// From `porta-wasm`: itself and the guest's code, which it must be able to read inside under any read policy.
+    pub readable: Vec<RawPath>,
+    /// The run ends with the `porta-wasm` that started it, and what it was refused goes to the report alone.
+    pub is_delegated: bool,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::wasm::Wasm;
 use crate::{Gap, Place, Platform, Proxy};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,8 @@ pub struct Policy {
     pub env: Vec<EnvRule>,
     pub limits: BTreeMap<Limit, u32>,
     pub accepted_gaps: BTreeSet<Gap>,
+    /// `None` in a policy for native programs.
+    pub wasm: Option<Wasm>,
 }
 
 impl Policy {

@@ -22,7 +22,7 @@ use porta_plan::{FileRule, Lowering, Plan, Policy, Roots, Rule, Rules, System};
 
 pub use lower::macos::as_seatbelt_sees;
 pub use problem::{Problem, Problems};
-pub use resolve::{Notes, Subject};
+pub use resolve::{Notes, Subject, WasmSubject};
 use source::Entry;
 pub use warnings::warnings;
 
@@ -33,8 +33,6 @@ pub const MAX_RULES: usize = 200_000;
 
 /// Beside porta.toml.
 pub const LOCK_FILE: &str = "porta.plan";
-/// Under home. No variable moves it, so that every plan can protect it.
-pub const TRUST_STORE: &str = ".local/state/porta/trust";
 
 pub trait Host {
     fn home(&self) -> &Path;

@@ -33,7 +33,8 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use porta_layout::Launch;
-use porta_plan::{Handoff, Lowering, Plan, Printable, System, codec};
+use porta_plan::wasm::{self, Task};
+use porta_plan::{Effect, Handoff, Lowering, Plan, Printable, Rule, System, codec};
 
 use args::{Args, Source};
 #[cfg(target_os = "linux")]
@@ -43,7 +44,7 @@ pub use linux::brokering;
 #[cfg(target_os = "macos")]
 use macos as platform;
 use report::{Report, ReportFile};
-pub use sys::warm_heap;
+pub use sys::{set_ignored, warm_heap};
 
 const HEAP_OF_A_PLAN: usize = 48 << 10;
 
@@ -70,31 +71,50 @@ pub fn occupy_closed_stdio() {
 }
 
 /// Everything that a run needs, read before anything is confined.
-pub(crate) struct Run {
-    plan: Plan,
-    #[cfg(target_os = "linux")]
-    handoff: Handoff,
-    launch: Launch,
-    command: Vec<OsString>,
-    env: Vec<CString>,
+pub struct Run {
+    pub plan: Plan,
+    pub handoff: Handoff,
+    pub launch: Launch,
+    pub command: Vec<OsString>,
+    pub env: Vec<CString>,
     /// Only in `porta-broker`.
     #[cfg(target_os = "linux")]
     serve: Option<brokering::Service>,
 }
 
+impl Run {
+    /// For the next of porta's binaries. An env file may be readable only once.
+    pub fn handoff_onward(&self) -> Handoff {
+        Handoff { environment: Some(self.env.clone()), ..self.handoff.clone() }
+    }
+}
+
 pub fn main() -> u8 {
-    main_with(platform::run)
+    main_natively(platform::run)
 }
 
 #[cfg(target_os = "linux")]
 pub fn main_with_broker(serve: brokering::Serve) -> u8 {
-    main_with(|run, report_file| {
+    main_natively(|run, report_file| {
         run.serve = Some(brokering::Service::new(serve));
         linux::run(run, report_file)
     })
 }
 
-fn main_with(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 {
+/// A WASM module goes to `porta-wasm`, which comes back with itself as the command.
+fn main_natively(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 {
+    main_with(|run, report_file| {
+        if !run.command.first().is_some_and(wasm::is_module) {
+            return launch(run, report_file);
+        }
+        let Err(error) = handover::exec("porta-wasm", &run.plan, &run.handoff_onward(), std::env::args_os().skip(1));
+        Report::refused(format!("cannot start porta-wasm, which must lie beside porta-exec: {error}"))
+            .announce(report_file)
+    })
+}
+
+/// Reads the command line and the plan.
+pub fn main_with(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 {
     let args = args::parse(std::env::args_os().skip(1));
     let report_file = match args.report.as_deref().map(ReportFile::create).transpose() {
         Ok(file) => file,
@@ -123,9 +143,12 @@ fn prepare(args: Args) -> Result<Run, String> {
     for path in source.stored.iter().chain(&args.report) {
         launch.steering.push(std::path::absolute(path).context(|| format!("cannot place {}", Printable(path)))?);
     }
+    let readable =
+        handoff.readable.iter().map(|path| Rule { path: path.to_path_buf(), effect: Effect::Read, source: None });
+    launch.grants.extend(readable);
     let command =
         if args.command.is_empty() { plan.policy.command.iter().map(OsString::from).collect() } else { args.command };
-    if command.is_empty() {
+    if command.is_empty() && handoff.task != Task::Serve {
         return Err("the plan names no command; give one after --".into());
     }
     let first = if let Lowering::Macos(macos) = &plan.lowering { &*macos.env } else { &[] };
@@ -135,7 +158,6 @@ fn prepare(args: Args) -> Result<Run, String> {
         .map_or_else(|| environment::build(first.iter().chain(&plan.policy.env), &handoff, &launch.roots), Ok)?;
     Ok(Run {
         plan,
-        #[cfg(target_os = "linux")]
         handoff,
         launch,
         command,

@@ -15,6 +15,7 @@ pub fn accepted(gaps: &BTreeSet<Gap>) {
 
 pub fn after_run(run: &Run, layout: &Layout<'_>, report: &Report) {
     match report.denied {
+        _ if run.handoff.is_delegated => {}
         Some(true) => report.denials.iter().for_each(|denial| say(format_args!("refused to {denial}"))),
         Some(false) => say("the sandbox refused nothing"),
         None if report.outcome != Outcome::Exited || report.exit_code == 0 => {}

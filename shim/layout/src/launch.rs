@@ -10,7 +10,7 @@ use porta_plan::{Lowering, Plan, Printable, Roots, Rule};
 
 use crate::{Kind, Resolver};
 
-pub const BINARIES: [&str; 4] = ["porta", "porta-exec", "porta-broker", "porta-proxy"];
+pub const BINARIES: [&str; 5] = ["porta", "porta-exec", "porta-broker", "porta-proxy", "porta-wasm"];
 
 pub struct Launch {
     pub roots: Roots,

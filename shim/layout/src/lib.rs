@@ -21,7 +21,7 @@ pub use suspects::{HELD_SUFFIX, Suspects};
 
 pub struct Layout<'a> {
     plan: &'a Plan,
-    launch: &'a Launch,
+    pub launch: &'a Launch,
     /// Each rule's `source` is an index into the plan's file rules.
     pub rules: Rules,
     /// Git directories outside the mounts that a commit in a mounted worktree or submodule writes.

@@ -11,6 +11,7 @@ mod names;
 mod ports;
 mod toolchains;
 mod upstream;
+mod wasm;
 
 use std::cell::RefCell;
 use std::fs;

@@ -68,7 +68,7 @@ impl World {
         let root = directory.path().canonicalize().unwrap();
         let built = Path::new(env!("CARGO_BIN_EXE_porta")).parent().unwrap().to_owned();
         let script = r#"mkdir bin home project outside && { [ -z "$1" ] || chown "$1:$1" . bin home project outside; } &&
-            for name in porta porta-exec porta-broker porta-proxy; do ln "$0/$name" bin 2>/dev/null || cp "$0/$name" bin; done"#;
+            for name in porta porta-exec porta-broker porta-proxy porta-wasm; do ln "$0/$name" bin 2>/dev/null || cp "$0/$name" bin; done"#;
         let mut setup = Command::new("sh");
         setup.args(["-c", script]).arg(env::var_os("PORTA_TEST_BIN").map_or(built, PathBuf::from));
         assert!(

@@ -8,6 +8,7 @@ mod network;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod wasm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -44,6 +45,7 @@ pub enum Area {
     Credentials,
     /// The caller's variables, and files of them outside the project.
     Environment,
+    Capabilities,
     /// The command, its arguments, and values that the policy itself gives.
     Command,
     SystemCalls,
@@ -133,6 +135,7 @@ impl Area {
             Self::Proxy => "proxy",
             Self::Credentials => "credentials",
             Self::Environment => "environment",
+            Self::Capabilities => "capabilities",
             Self::Command => "command",
             Self::SystemCalls => "system calls",
             Self::Ceilings => "ceilings",
@@ -146,7 +149,8 @@ pub fn gains(olds: &[&Policy], new: &Policy, here: &Roots) -> Vec<Change> {
     if olds.contains(&new) {
         return Vec::new();
     }
-    let mut each = olds.iter().map(|old| [network::gains(old, new), settings::gains(old, new)].concat());
+    let mut each =
+        olds.iter().map(|old| [network::gains(old, new), settings::gains(old, new), wasm::gains(old, new)].concat());
     let mut changes = each.next().unwrap_or_default();
     for others in each {
         let others: BTreeSet<_> = others.iter().map(|other| &other.ability).collect();

@@ -39,12 +39,15 @@ impl Resolver<'_> {
         let Later { passed, env_files, variables, .. } = std::mem::take(&mut self.later);
         let set = |name: &str, value: &str| EnvRule::Set { name: name.into(), value: value.into() };
         let env = &mut self.policy.env;
-        env.push(set("TMPDIR", "/tmp"));
+        // A guest gets only what is named.
+        let runs_programs = self.policy.wasm.as_ref().is_none_or(|wasm| !wasm.commands.is_empty());
+        env.extend(runs_programs.then(|| set("TMPDIR", "/tmp")));
         if matches!(self.policy.network, Network::Ports { .. }) {
             env.push(set("RES_OPTIONS", "use-vc"));
         }
-        env.push(EnvRule::PassPrefix("LC_".into()));
-        let passed: std::collections::BTreeSet<_> = PASSED.map(str::to_owned).into_iter().chain(passed).collect();
+        env.extend(runs_programs.then(|| EnvRule::PassPrefix("LC_".into())));
+        let passed: std::collections::BTreeSet<_> =
+            PASSED.into_iter().filter(|_| runs_programs).map(str::to_owned).chain(passed).collect();
         env.extend(passed.into_iter().map(EnvRule::Pass).chain(env_files).chain(variables.into_values()));
     }
 }

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
-use porta_plan::{Effect, FileRule, Lookup, Place, ReadPolicy, Root};
+use porta_plan::{Effect, FileRule, Lookup, Place, ReadPolicy, Root, STATE};
 
 use super::{Resolver, Subject};
+use crate::Problem;
 use crate::source::{Kind, Origin, Protected, Spelling};
-use crate::{Problem, TRUST_STORE};
 
 /// What `git init`, `clone`, `worktree add` and `submodule` write, and the settings that people add by hand at once.
 /// None of them names a program or another config file.
@@ -115,7 +115,7 @@ impl Resolver<'_> {
             let subject = self.guard(Effect::System, &path, &origin);
             self.notes.origins.insert(subject, origin);
         }
-        self.policy.sources.insert(Place::new(Root::Home, TRUST_STORE));
+        self.policy.sources.insert(Place::new(Root::Home, STATE));
         if !self.policy.repository_names.is_empty() {
             self.policy.inert_git_config = INERT_GIT_CONFIG.split(' ').map(str::to_owned).collect();
         }

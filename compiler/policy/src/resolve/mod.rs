@@ -3,6 +3,7 @@
 mod env;
 mod files;
 mod network;
+mod wasm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -17,6 +18,7 @@ use regex_lite::Regex;
 
 use crate::source::{Entries, Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
 use crate::{Host, LOCK_FILE, Problem, Problems};
+pub use wasm::WasmSubject;
 
 /// Room for the rules that no entry spells.
 const LATE_ORIGINS: usize = 4;
@@ -52,6 +54,7 @@ pub enum Subject {
     EnvFile(Place),
     Limit(Limit),
     Gap(Gap),
+    Wasm(WasmSubject),
 }
 
 impl Subject {
@@ -85,6 +88,10 @@ impl Subject {
             Self::RepositoryName(name) => Self::Unprotect(format!(".git/{name}")),
             _ => Self::Unprotect(String::new()),
         }
+    }
+
+    fn opens_network(&self) -> bool {
+        self.is_network() && *self != Self::LoopbackOnly
     }
 
     /// Those from `Connect` to `Credential`.
@@ -123,8 +130,13 @@ impl Notes {
 }
 
 pub fn resolve(sources: &[Entries], roots: &Roots, host: &dyn Host, problems: &mut Problems) -> (Policy, Notes) {
-    let mut resolver =
-        Resolver { roots, host, problems, policy: Policy::default(), notes: Notes::default(), later: Later::default() };
+    let has = |test: fn(&Setting) -> bool| {
+        sources.iter().flat_map(|entries| entries.iter()).any(|entry| test(&entry.setting))
+    };
+    let is_wasm = has(|setting| matches!(setting, Setting::Wasm(_)))
+        && !has(|setting| matches!(setting, Setting::Native | Setting::Command(_)));
+    let (policy, notes, later) = Default::default();
+    let mut resolver = Resolver { roots, host, problems, policy, notes, later, wasm: is_wasm.then(Default::default) };
     resolver.notes.origins.reserve(sources.iter().map(|entries| entries.len()).sum::<usize>() + LATE_ORIGINS);
     for Entry { setting, origin } in sources.iter().flat_map(|entries| entries.iter().cloned()) {
         if let Some(subject) = resolver.take(setting, &origin) {
@@ -132,6 +144,7 @@ pub fn resolve(sources: &[Entries], roots: &Roots, host: &dyn Host, problems: &m
         }
     }
     resolver.finish_files();
+    resolver.finish_wasm();
     resolver.finish_network();
     resolver.finish_env();
     (resolver.policy, resolver.notes)
@@ -144,6 +157,7 @@ struct Resolver<'a> {
     policy: Policy,
     notes: Notes,
     later: Later,
+    wasm: Option<wasm::Pending>,
 }
 
 /// What can be settled only when every entry has been seen.
@@ -156,6 +170,8 @@ struct Later {
     lookup_sockets: Vec<(Place, Origin)>,
     denied_sockets: Vec<Regex>,
     proxy: Proxy,
+    /// For a guest that has no `net`.
+    closes_network: bool,
     resolved: BTreeMap<HostRule, SocketAddr>,
     env_files: Vec<EnvRule>,
     variables: BTreeMap<String, EnvRule>,
@@ -170,6 +186,8 @@ impl Resolver<'_> {
                 return Some(Subject::Command);
             }
             Setting::Argument(argument) => self.policy.command.push(argument),
+            Setting::Native => {}
+            Setting::Wasm(setting) => return self.take_wasm(setting, origin),
             Setting::Preset(PresetName::None) => self.notes.presets.push("none".into()),
             Setting::Preset(PresetName::BuiltIn(name, _)) => self.notes.presets.push(name.into()),
             Setting::Preset(PresetName::File(path)) => {
@@ -229,6 +247,10 @@ impl Resolver<'_> {
                 return Some(Subject::PrivateTmp);
             }
             Setting::NoNet => return Some(Subject::NoNet),
+            Setting::AllowHosts(rules) => self.allow_hosts(rules, origin),
+            Setting::AllowPort(port) if self.wasm.is_some() => {
+                self.allow_hosts(vec![HostRule { port: Some(port), ..HostRule::ANY }], origin)
+            }
             Setting::AllowPort(port) => return Some(Subject::Connect(port)),
             Setting::AllowBind(port) => return Some(Subject::Bind(port)),
             Setting::LoopbackOnly => return Some(Subject::LoopbackOnly),

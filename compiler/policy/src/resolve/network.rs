@@ -120,7 +120,7 @@ impl Resolver<'_> {
         }
 
         let ports = |pick: fn(&Subject) -> Option<u16>| self.notes.origins.keys().filter_map(pick).collect();
-        self.policy.network = if no_net || (loopback_only && !has_relays) {
+        self.policy.network = if no_net || self.later.closes_network || (loopback_only && !has_relays) {
             Network::None
         } else if has_hosts || has_relays {
             self.finish_proxy(has_hosts)

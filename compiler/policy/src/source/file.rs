@@ -7,7 +7,7 @@ use porta_plan::Platform;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Entry, KEYS, Key, Kind, Origin, Setting, Shape, values};
+use super::{Entry, KEYS, Key, Kind, Origin, Setting, Shape, WasmSetting, values};
 use crate::problem::nearest;
 use crate::{Host, MAX_FILE_BYTES, Problem, Problems};
 
@@ -57,6 +57,11 @@ pub(super) fn read_text(
         let mounts = table.get("sandbox").and_then(|sandbox| sandbox.get_ref().get("mounts"));
         if kind == Kind::Project && mounts.is_none() {
             walk.entries.push(Entry { setting: Setting::DefaultMount, origin: file.clone() });
+        }
+        // The table alone turns them on.
+        if let Some(guards) = table.get("guards").filter(|_| kind == Kind::Project) {
+            walk.entries
+                .push(Entry { setting: Setting::Wasm(WasmSetting::Guards), origin: file.narrow(guards.span()) });
         }
     }
     (walk.entries, file)

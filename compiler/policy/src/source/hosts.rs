@@ -29,17 +29,23 @@ pub fn host_rule(text: &str) -> Result<HostRule, Problem> {
     rule_in(&Match::of(Rule::host_rule, text, MAX_VALUE_BYTES, || not_a_host(text))?)
 }
 
+pub fn not_a_port_rule() -> Problem {
+    Problem::new("expected a host and a port")
+        .help("write `*:PORT` for a port on every host, or `localhost:PORT`; leave it out to keep the network open")
+}
+
 pub fn allow_net(text: &str) -> Parsed {
-    let usage = "write `*:PORT` for a port on every host, or `localhost:PORT`; leave it out to keep the network open";
+    if let Some(Ok(HostRule { pattern, port: None })) = text.strip_suffix(":*").map(host_rule) {
+        let on = |port| HostRule { pattern: pattern.clone(), port };
+        return Ok(Some(Setting::AllowHosts(vec![on(None), on(Some(Endpoint::HTTP))])));
+    }
     match host_rule(text) {
         Ok(HostRule { pattern: Pattern::Any, port: Some(port) }) => Ok(Some(Setting::AllowPort(port))),
         Ok(HostRule { pattern: Pattern::Exact(host), port: Some(port) }) if host.is_localhost() => {
             Ok(Some(Setting::HostPort(port)))
         }
-        Ok(rule) if rule.pattern != Pattern::Any => {
-            Err(Problem::new("a port rule cannot be limited to one host").help(format!("use `--proxy-allow {rule}`")))
-        }
-        _ => Err(Problem::new("expected a host and a port").help(usage)),
+        Ok(rule) if rule.pattern != Pattern::Any => Ok(Some(Setting::AllowHosts(vec![rule]))),
+        _ => Err(not_a_port_rule()),
     }
 }
 

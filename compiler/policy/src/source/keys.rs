@@ -1,8 +1,9 @@
 //! Every setting, once: its flag, its keys in porta.toml and in presets, and how its value is read.
 
 use porta_plan::Limit;
+use porta_plan::wasm::Budget;
 
-use super::{Entry, Kind, Origin, Setting, hosts, values};
+use super::{Entry, Kind, Origin, Setting, hosts, values, wasm};
 use crate::{Problem, Problems};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,8 +175,41 @@ pub static KEYS: &[Key] = {
         key(One, "NUMBER", values::landlock_abi)
             .flag("landlock-abi", "The oldest Landlock ABI that the plan runs on [default: this host's]")
             .project("plan.landlock-abi"),
-        key(One, "native", values::runtime).project("runtime.type"),
-        key(One, "PROGRAM", |text| Ok(Some(Setting::Command(values::program(text)?)))).project("runtime.command"),
+        key(One, "ai-agent|worker|full", wasm::profile)
+            .flag("profile", "WASM: the guest's capabilities, in place of its manifest's")
+            .project("sandbox.profile"),
+        key(Commas, "NAME", wasm::capability)
+            .flag("capability", "WASM: add io, fs, fs.write, process, env, clock, random, net or exec")
+            .project("sandbox.capabilities"),
+        key(One, "FILE", wasm::manifest)
+            .flag("manifest", "WASM: the manifest [default: NAME.manifest.json beside NAME.wasm]")
+            .project("runtime.manifest"),
+        key(One, "EXPORT", wasm::entry).flag("entry", "WASM: where a module starts").project("runtime.entry"),
+        key(One, "no|on-failure|always", wasm::restart)
+            .flag("restart", "WASM: start the guest again, three times at most")
+            .project("sandbox.restart"),
+        key(One, "COUNT", |text| wasm::budget(Budget::StepLimit, text))
+            .flag(Budget::StepLimit.name(), "WASM: limit the guest's instructions")
+            .project("sandbox.step-limit"),
+        key(One, "COUNT", |text| wasm::budget(Budget::MaxMemory, text))
+            .flag(Budget::MaxMemory.name(), "WASM: limit all of the guest's memories and tables, in pages of 64 KiB")
+            .project("sandbox.max-memory"),
+        key(Commas, "COMMAND", wasm::command)
+            .flag("allow-exec", "serve: let porta.exec start this command")
+            .project("sandbox.allow-exec"),
+        key(One, "SECONDS", |text| wasm::budget(Budget::CommandTimeout, text))
+            .flag(Budget::CommandTimeout.name(), "serve: end a porta.exec after this long [default: 120]")
+            .project("sandbox.command-timeout"),
+        key(One, "SECONDS", |text| wasm::budget(Budget::ToolTimeout, text))
+            .flag(Budget::ToolTimeout.name(), "serve: end any other call after this long [default: 300]")
+            .project("sandbox.tool-timeout"),
+        key(Switch, "", wasm::guards).flag("guards", "serve: stop a client that repeats itself or keeps failing"),
+        key(One, "COUNT", |text| wasm::budget(Budget::MaxCalls, text))
+            .flag(Budget::MaxCalls.name(), "serve: turn the guards on, and stop after this many calls [default: 60]")
+            .project("guards.max-calls"),
+        key(One, "native|wasm", wasm::runtime).project("runtime.type"),
+        key(One, "PROGRAM", wasm::program).project("runtime.command"),
+        key(One, "FILE", wasm::module).project("runtime.wasm"),
         key(Many, "ARGUMENT", |text| Ok(Some(Setting::Argument(values::argument(text)?)))).project("args"),
     ]
 };

@@ -7,6 +7,7 @@ mod keys;
 mod origin;
 mod presets;
 mod values;
+mod wasm;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -14,11 +15,13 @@ use std::path::{Path, PathBuf};
 use porta_plan::{Binding, Gap, HostRule, Limit, ProtectMode, ReadPolicy, System};
 
 pub use file::read_project_file;
-pub(crate) use hosts::{binding, host_rule};
+pub(crate) use hosts::{binding, host_rule, not_a_port_rule};
 pub use keys::{KEYS, Key, Shape};
 pub use origin::{Kind, Origin};
 pub(crate) use presets::{Entries, with_presets};
 pub use values::port;
+pub use wasm::WasmSetting;
+pub(crate) use wasm::{Asked, read_manifest};
 
 use crate::Problems;
 
@@ -32,6 +35,9 @@ pub struct Entry {
 pub enum Setting {
     Command(String),
     Argument(String),
+    /// The command is no WASM module.
+    Native,
+    Wasm(WasmSetting),
     Preset(PresetName),
     /// The porta.toml that other entries came from.
     Source(PathBuf),
@@ -56,6 +62,8 @@ pub enum Setting {
     AllowDevice(Spelling),
     NoNet,
     AllowPort(u16),
+    /// `--allow-net` with a host, or for every port, which only a WASM policy takes.
+    AllowHosts(Vec<HostRule>),
     AllowBind(u16),
     HostPort(u16),
     Publish(u16),
@@ -132,4 +140,9 @@ impl Spelling {
 /// Parses one use of a flag, typed in `directory`.
 pub fn read_flag(key: &Key, value: &str, directory: &Path, entries: &mut Vec<Entry>, problems: &mut Problems) {
     key.read(value, &Origin::of_flag(key, value, directory), entries, problems);
+}
+
+/// Something that the command line says with a bare `word`, and no flag.
+pub fn read_word(setting: Setting, word: &str, directory: &Path) -> Entry {
+    Entry { setting, origin: Origin::of_word(word, directory) }
 }

@@ -47,9 +47,13 @@ impl Origin {
         let text = if key.shape == Shape::Switch { flag.clone() } else { format!("{flag} {value}") };
         let span = if key.shape == Shape::Switch { 0 } else { flag.len() + 1 }..text.len();
         let secret = value.find('=').filter(|_| key.holds_secrets());
-        let whole = Self::of_file(Kind::Flag, "command line".into(), &text, directory);
+        let whole = Self::of_word(&text, directory);
         whole.document.hidden.get_or_init(|| secret.map(|at| span.start + at + 1..span.end).into_iter().collect());
         Self { span, ..whole }
+    }
+
+    pub(crate) fn of_word(word: &str, directory: &Path) -> Self {
+        Self { span: 0..word.len(), ..Self::of_file(Kind::Flag, "command line".into(), word, directory) }
     }
 
     pub(crate) fn narrow(&self, span: Range<usize>) -> Self {

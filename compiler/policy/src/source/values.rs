@@ -116,7 +116,7 @@ pub fn list(text: &str) -> Result<Vec<&str>, Problem> {
     Ok(Match::of(Rule::list, text, MAX_VALUE_BYTES, otherwise)?.all(Rule::item).collect())
 }
 
-fn one_of<T: Copy>(what: &str, text: &str, choices: &[T], name: fn(T) -> &'static str) -> Result<T, Problem> {
+pub fn one_of<T: Copy>(what: &str, text: &str, choices: &[T], name: fn(T) -> &'static str) -> Result<T, Problem> {
     let found = choices.iter().copied().find(|&choice| name(choice) == text);
     found.ok_or_else(|| {
         Problem::new(format!("unknown {what} `{text}`")).suggest(text, choices.iter().copied().map(name))
@@ -139,11 +139,7 @@ pub fn target(text: &str) -> Parsed {
     Ok(Some(Setting::Target(one_of("target", text, &System::ALL, System::name)?)))
 }
 
-pub fn runtime(text: &str) -> Parsed {
-    one_of("runtime", text, &["native"], |name| name).map(|_| None)
-}
-
-fn quantity(text: &str, what: &str, range: std::ops::RangeInclusive<u32>) -> Result<u32, Problem> {
+pub fn quantity(text: &str, what: &str, range: std::ops::RangeInclusive<u64>) -> Result<u64, Problem> {
     let problem = || {
         Problem::new(format!("expected {what}")).help(format!(
             "write a whole number from {} to {}, with no unit",
@@ -156,7 +152,10 @@ fn quantity(text: &str, what: &str, range: std::ops::RangeInclusive<u32>) -> Res
 }
 
 pub fn limit(limit: Limit, text: &str) -> Parsed {
-    Ok(Some(Setting::Limit(limit, quantity(text, &format!("a number of {}", limit.unit()), 0..=u32::MAX)?)))
+    Ok(Some(Setting::Limit(
+        limit,
+        quantity(text, &format!("a number of {}", limit.unit()), 0..=u32::MAX.into())? as u32,
+    )))
 }
 
 pub fn landlock_abi(text: &str) -> Parsed {

@@ -2,6 +2,7 @@
 
 mod linux;
 pub mod parse;
+mod wasm;
 
 use std::fmt::{self, Write};
 
@@ -108,6 +109,7 @@ fn each_rule(policy: &Policy, add: Add<'_>) {
         add(format_args!("accept-gap {gap}"), &|| Subject::Gap(gap));
     }
     policy.env.iter().for_each(|rule| env_rule(rule, add));
+    policy.wasm.iter().for_each(|rules| wasm::each_rule(rules, add));
     if !policy.command.is_empty() {
         let words: Vec<_> = policy.command.iter().map(|word| Quoted(word).to_string()).collect();
         add(format_args!("command {}", words.join(" ")), &|| Subject::Command);

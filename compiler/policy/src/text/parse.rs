@@ -95,7 +95,7 @@ fn place(word: impl Into<PathBuf>) -> Option<Place> {
     roots.into_iter().find_map(|(root, name)| Some(Place::new(root, path.strip_prefix(name).ok()?)))
 }
 
-fn named<T: Copy>(word: &str, all: &[T], name: fn(T) -> &'static str) -> Option<T> {
+pub(super) fn named<T: Copy>(word: &str, all: &[T], name: fn(T) -> &'static str) -> Option<T> {
     all.iter().copied().find(|&one| name(one) == word)
 }
 
@@ -130,6 +130,7 @@ fn add(policy: &mut Policy, raw: &[OsString]) -> Option<()> {
             .push(both.split_once('=').map(|(name, value)| EnvRule::Set { name: name.into(), value: value.into() })?),
         ["env", "secret", name, "from-env"] => policy.env.push(EnvRule::Secret(name.into())),
         ["env", "secret", name, "literal"] => policy.env.push(EnvRule::LiteralSecret(name.into())),
+        ["wasm", ref rule @ ..] => super::wasm::read(policy.wasm.get_or_insert_default(), rule, last_place())?,
         ["network" | "proxy" | "credential", ..] => add_network(&mut policy.network, &words, raw)?,
         [verb, name, ref mark @ ..] => {
             let only = match mark {

@@ -77,6 +77,9 @@ impl From<String> for Failure {
 }
 
 pub(crate) fn run(run: &mut Run, report_file: Option<ReportFile>) -> u8 {
+    if run.handoff.is_delegated {
+        let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+    }
     let mut supervisor = match probe::require_landlock(run.linux().landlock_abi).and_then(|()| Supervisor::new(run)) {
         Ok(supervisor) => supervisor,
         Err(error) => return Report::refused(error).announce(report_file),

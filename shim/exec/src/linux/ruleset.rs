@@ -82,6 +82,9 @@ pub fn build(
         };
         builder.grant_unless_guarded(path, &whole)?;
     }
+    for rule in layout.launch.grants.iter().filter(|rule| rule.effect == Effect::Read) {
+        builder.grant(&rule.path, rights::READ, false)?;
+    }
     builder.stdio()?;
     Ok((builder.ruleset, builder.granted))
 }

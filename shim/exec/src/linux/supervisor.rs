@@ -98,7 +98,7 @@ impl<'a> Supervisor<'a> {
             return format!("porta-broker is not beside porta-exec: {error}");
         }
         let no_namespaces = if let Mode::NoNamespaces(reason) = mode { Some(reason.to_owned()) } else { None };
-        let handoff = Handoff { environment: Some(self.run.env.clone()), no_namespaces, ..self.run.handoff.clone() };
+        let handoff = Handoff { no_namespaces, ..self.run.handoff_onward() };
         self.cgroup.iter().for_each(Cgroup::remove);
         let _ = self.signals.hand_back();
         let Err(error) = handover::exec("porta-broker", &self.run.plan, &handoff, std::env::args_os().skip(1));

@@ -1,0 +1,3 @@
+#![no_main]
+
+porta_exec::entry!(porta_wasm::main);

@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use clap::ArgMatches;
 use porta_exec::report::{Outcome as Ending, Report};
+use porta_plan::wasm;
 use porta_plan::{Printable, Roots};
 use porta_policy::source::KEYS;
 use porta_policy::{Compiled, Problem};
@@ -20,7 +21,10 @@ type Lines = BTreeMap<&'static str, BTreeSet<String>>;
 
 pub fn learn(matches: &ArgMatches) -> Outcome {
     let file = sources::default_file();
-    let compiled = sources::compile_checked(&Input::of_file(file.clone()), matches, Purpose::Learning)?;
+    let module = command_line::command(matches)?.into_iter().take(1).filter(|program| wasm::is_module(program));
+    let mut input = Input::of_command(&Vec::from_iter(module));
+    input.file.clone_from(&file);
+    let compiled = sources::compile_checked(&input, matches, Purpose::Learning)?;
     let mut command = command_line::command(matches)?;
     if command.is_empty() {
         command.extend(compiled.policy.command.iter().map(OsString::from));

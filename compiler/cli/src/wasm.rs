@@ -20,11 +20,14 @@ pub fn serve(matches: &ArgMatches) -> Outcome {
     let named = command_line::bare_words(matches).pop().map(PathBuf::from);
     let compiled = sources::compile_checked(&Input::served(named), matches, Purpose::Now)?;
     let has_module = !compiled.policy.command.is_empty();
+    let has_commands = compiled.policy.wasm.as_ref().is_some_and(|wasm| !wasm.commands.is_empty());
     if !has_module && !words.is_empty() && command_line::bare_words(matches).is_empty() {
         return Err(Problem::new("there is no module to pass arguments to").help("porta serve MODULE.wasm").into());
     }
-    refuse_flags(&compiled, "this does not apply to `porta serve`", |subject| match subject {
+    refuse_flags(&compiled, "this does not apply to this server", |subject| match subject {
         Subject::Wasm(WasmSubject::Restart) => true,
+        Subject::Wasm(WasmSubject::Entry | WasmSubject::Budget(Budget::StepLimit | Budget::MaxMemory)) => !has_module,
+        Subject::Wasm(WasmSubject::Budget(Budget::CommandTimeout)) => !has_commands,
         // The guest's process outlives its calls.
         Subject::Limit(Limit::MaxCpu) => has_module,
         _ => false,

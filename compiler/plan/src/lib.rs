@@ -70,6 +70,18 @@ impl Lowering {
             Self::Macos(macos) => &macos.files,
         }
     }
+
+    /// For a process that needs less than the plan gives. `/tmp` stays as it is.
+    pub fn make_mounts_read_only(&mut self) {
+        let files = match self {
+            Self::Linux(linux) => &mut linux.mounts,
+            Self::Macos(macos) => &mut macos.files,
+        };
+        files.retain(|rule| rule.effect != Effect::Repositories);
+        for rule in files.iter_mut().filter(|rule| (rule.effect, rule.lookup) == (Effect::Write, Lookup::Required)) {
+            rule.effect = Effect::ReadOnly;
+        }
+    }
 }
 
 /// What `porta run` hands to `porta-exec` beside the plan. It lives in memory and is never stored.
@@ -86,6 +98,6 @@ pub struct Handoff {
     pub task: wasm::Task,
     /// From `porta-wasm`: itself and the guest's code, which it must be able to read inside under any read policy.
     pub readable: Vec<RawPath>,
-    /// The run ends with the `porta-wasm` that started it, and what it was refused goes to the report alone.
+    /// The run ends with the `porta-wasm` that started it, and refusals and ceilings go to the report alone.
     pub is_delegated: bool,
 }

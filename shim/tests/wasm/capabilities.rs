@@ -72,6 +72,15 @@ fn the_guest_gets_its_arguments_and_only_the_variables_that_are_named() {
 }
 
 #[test]
+fn the_guests_variables_do_not_act_on_the_runtime() {
+    let world = World::with_guests();
+    assert!(world.sh("LD_SHOW_AUXV=1 /bin/true").stdout.contains("AT_PAGESZ"));
+    let strings = |flags: &str| world.sh(&format!("porta run strings.wasm --capability env {flags} | tr '\\0' '|'"));
+    strings("-e LD_SHOW_AUXV=1").prints("strings.wasm|LD_SHOW_AUXV=1|");
+    strings("").prints("strings.wasm|");
+}
+
+#[test]
 fn writing_takes_fs_write_and_a_writable_mount() {
     let world = World::with_guests().with("printf old > notes; mkdir kept; printf old > kept/notes");
     let files = |flags: &str, word: &str| world.sh(&format!("porta run $MODE files.wasm {flags} -- {word}"));

@@ -63,7 +63,7 @@ fn output_and_time_are_bounded() {
         (long["stdout"].as_str().unwrap().len(), &long["truncated"], &long["exit_code"]),
         (1 << 20, &json!(true), &json!(0))
     );
-    assert_eq!(sh(&mut world.serve("--allow-exec sh --command-timeout 1"), "sleep 600")["outcome"], "timeout");
+    assert_eq!(sh(&mut world.serve("--allow-exec sh --command-timeout 1"), "sleep 600")["limit"], "command-timeout");
     world
         .sh("porta compile --allow-exec sh | grep 'wasm limit'")
         .prints("wasm limit command-timeout 120\nwasm limit tool-timeout 300");

@@ -27,11 +27,14 @@ fn a_manifest_grants_and_a_profile_wins_over_it() {
 #[test]
 fn a_guest_cannot_write_its_own_manifest() {
     let world = World::with_guests();
-    let write =
-        |name: &str| world.sh(&format!("porta run $MODE files.wasm -v . --profile full -- w3{name}.manifest.json"));
-    write("other").ok();
-    write("files");
-    assert!(world.has("other.manifest.json") && !world.has("files.manifest.json"));
+    let write = |flags: &str, name: &str| {
+        world
+            .sh(&format!("porta run files.wasm -v . --profile full {flags} -- w3{name}.manifest.json"))
+            .status
+            .success()
+    };
+    assert!(write("", "other") && !write("", "files") && !write("--manifest tools.manifest.json", "files"));
+    assert!(!write("--manifest tools.manifest.json", "tools") && !world.has("files.manifest.json"));
 }
 
 #[test]
@@ -74,6 +77,8 @@ fn a_flag_that_does_not_apply_is_an_error() {
     world.sh("porta serve tools.wasm --allow-exec ls").refused("add `--capability exec`");
     world.sh("porta run cat.wasm --proxy-allow api.test").refused("add `--capability net`");
     world.sh("porta run cat.wasm --proxy-allow api.test --capability net").ok();
+    world.sh("porta serve --step-limit 5").refused("does not apply");
+    world.sh("porta learn cat.wasm").ok();
     world.sh("porta init wasm ls").refused("does not fit");
 }
 

@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use super::Client;
 use crate::support::{World, eventually};
 
 #[test]
@@ -14,7 +15,7 @@ fn each_call_is_a_new_instance_with_arguments_that_fit_the_schema() {
         client.call("echo", json!({ "text": "é\n" })),
         Ok(r#"{"tool":"echo","arguments":{"text":"é\n"}}"#.into())
     );
-    (client.is_alive(), client.is_alive());
+    (0..2).for_each(|_| client.is_alive());
     client.fails("echo", json!({ "text": 1 }), "arguments/text");
     client.fails("echo", json!({}), "required");
     client.fails("_resource_read", json!({ "uri": "x" }), "-32602");
@@ -41,11 +42,30 @@ fn a_guest_that_fails_is_an_error_and_the_server_lives_on() {
     let world = World::with_guests();
     let mut client = world.serve("tools.wasm --step-limit 1000000");
     assert_eq!(client.call("fail", json!({})), Err("no".into()));
-    for (tool, reason) in
-        [("trap", "trapped"), ("quit", "exited with 3"), ("big", "over 16 MiB"), ("loop", "--step-limit")]
-    {
+    for (tool, reason) in [("trap", "trapped"), ("quit", "exited with 3"), ("loop", "--step-limit")] {
         client.fails(tool, json!({}), reason);
         client.is_alive();
+    }
+}
+
+#[test]
+fn a_guest_that_writes_without_end_is_stopped() {
+    let world = World::with_guests();
+    let mut client = world.serve("tools.wasm");
+    client.fails("big", json!({}), "over 16 MiB");
+    client.is_alive();
+}
+
+#[test]
+fn what_the_user_creates_while_it_serves_is_left_alone() {
+    let world = World::with_guests();
+    for flags in ["--profile full", "--capability exec --allow-exec ls --protect-mode mounts"] {
+        let mut client = Client::of(world.shell(&format!("echo started; exec porta serve tools.wasm -v . {flags}")));
+        client.is_alive();
+        world.sh("echo mine > .envrc").ok();
+        assert_eq!(client.server.finish().ok().stderr, "");
+        eventually("its processes end", || world.processes().is_empty());
+        world.sh("cat .envrc && rm .envrc").prints("mine");
     }
 }
 

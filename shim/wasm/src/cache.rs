@@ -82,7 +82,7 @@ fn compile(module: &Module, job: &Job, mut sandbox: Sandbox) -> Result<Vec<u8>, 
     let said = String::from_utf8_lossy(&output.stderr);
     let said = said.trim().trim_start_matches("porta: ");
     Err(if said.is_empty() {
-        format!("cannot compile {}: {}", Printable(&module.path), output.status)
+        format!("cannot compile {} within the ceilings of the run: {}", Printable(&module.path), output.status)
     } else {
         said.into()
     })

@@ -1,11 +1,12 @@
 //! Starting programs under the plan, through `porta-exec`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use porta_exec::{Context, Run, handover};
+use porta_plan::wasm::Capability;
 use porta_plan::{Effect, Handoff, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,9 @@ pub const COMPILE: &str = "inside-compile";
 pub const RUN: &str = "inside-run";
 pub const ANSWER: &str = "inside-answer";
 pub const FETCH: &str = "inside-fetch";
+
+/// Before each variable that is meant for the guest. Under its own name, one such as `LD_PRELOAD` would act on us.
+pub const GUEST_PREFIX: &str = "PORTA_GUEST_";
 
 #[derive(Clone)]
 pub struct Sandbox {
@@ -79,9 +83,16 @@ impl Sandbox {
     }
 
     fn own_words(&mut self, role: &str, job: Option<&Job>, arguments: &[OsString]) -> Result<Vec<OsString>, String> {
-        let code =
-            job.filter(|_| role != COMPILE).map(|job| job.compiled.clone().unwrap_or_else(|| job.module.clone()));
+        let is_guest = role == RUN || role == ANSWER;
+        let code = job.filter(|_| is_guest).map(|job| job.compiled.clone().unwrap_or_else(|| job.module.clone()));
         self.handoff.readable = [self.own_path.clone()].into_iter().chain(code).map(Into::into).collect();
+        let variables = self.handoff.environment.iter().flatten().filter(|_| is_guest);
+        let renamed = variables.filter_map(|one| CString::new([GUEST_PREFIX.as_bytes(), one.as_bytes()].concat()).ok());
+        self.handoff.environment = Some(renamed.collect());
+        if !job.is_some_and(|job| is_guest && job.has(Capability::FsWrite)) {
+            // They may be writable for porta.exec.
+            self.plan.lowering.make_mounts_read_only();
+        }
         let job = job.map(Job::encode).transpose()?.map(OsString::from);
         Ok([self.own_path.clone().into(), role.into()].into_iter().chain(job).chain(arguments.to_vec()).collect())
     }

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use porta_exec::Context;
@@ -13,12 +14,14 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
 use tokio_util::codec::LengthDelimitedCodec;
 
 use crate::Outcome;
 use crate::sandbox::Launch;
 
 const MAX_FRAME_BYTES: usize = 64 << 20;
+const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
 pub type Answer = Result<String, String>;
 
@@ -37,7 +40,7 @@ fn frame(message: &impl Serialize) -> Vec<u8> {
 pub fn answer<F: Future<Output = Answer> + Send + 'static>(handle: impl Fn(String) -> F) -> Outcome {
     porta_exec::set_ignored(libc::SIGPIPE, true);
     let runtime = tokio::runtime::Runtime::new().context(|| "cannot start threads")?;
-    let mut running = HashMap::<u64, tokio::task::JoinHandle<()>>::new();
+    let mut running = HashMap::<u64, JoinHandle<()>>::new();
     while let Some(request) = next_request(&mut io::stdin()) {
         running.retain(|_, task| !task.is_finished());
         match request {
@@ -70,7 +73,7 @@ type Requests = mpsc::UnboundedSender<(Request, Option<oneshot::Sender<Answer>>)
 /// The process is started by the first call, and again by the first after it has died.
 pub struct Worker {
     launch: Box<dyn Fn() -> Result<Launch, String> + Send + Sync>,
-    requests: Mutex<Option<Requests>>,
+    process: Mutex<Option<(Requests, JoinHandle<Option<()>>)>>,
     calls: AtomicU64,
 }
 
@@ -86,7 +89,7 @@ impl Drop for CancelOnDrop {
 
 impl Worker {
     pub fn new(launch: impl Fn() -> Result<Launch, String> + Send + Sync + 'static) -> Self {
-        Self { launch: Box::new(launch), requests: Mutex::default(), calls: AtomicU64::default() }
+        Self { launch: Box::new(launch), process: Mutex::default(), calls: AtomicU64::default() }
     }
 
     pub async fn call(&self, input: String) -> Answer {
@@ -100,15 +103,23 @@ impl Worker {
     }
 
     fn requests(&self) -> Result<Requests, String> {
-        let mut current = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(requests) = current.as_ref().filter(|requests| !requests.is_closed()) {
+        let mut current = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((requests, _)) = current.as_ref().filter(|(requests, _)| !requests.is_closed()) {
             return Ok(requests.clone());
         }
         let mut launch = (self.launch)()?;
         launch.command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let (requests, queue) = mpsc::unbounded_channel();
-        tokio::spawn(relay(launch.spawn()?, queue));
-        Ok(current.insert(requests).clone())
+        *current = Some((requests.clone(), tokio::spawn(relay(launch.spawn()?, queue))));
+        Ok(requests)
+    }
+
+    /// Lets the process end by itself, so that what its sandbox has to say comes before the server's exit.
+    pub async fn finish(&self) {
+        let process = self.process.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(relay) = process.map(|(_, relay)| relay) {
+            let _ = tokio::time::timeout(TIME_TO_FINISH, relay).await;
+        }
     }
 }
 
@@ -123,7 +134,10 @@ async fn relay(
     loop {
         tokio::select! {
             queued = queue.recv() => {
-                let (request, reply) = queued?;
+                let Some((request, reply)) = queued else {
+                    drop((stdin, answers));
+                    return child.wait().await.ok().map(drop);
+                };
                 match request {
                     Request::Call(id, _) => waiting.insert(id, reply?),
                     Request::Cancel(id) => waiting.remove(&id),

@@ -92,7 +92,7 @@ impl Resolver<'_> {
                     "`*:PORT` needs the host's network, and the other rules give the run a network of its own",
                     "write `--proxy-allow '*:PORT'` to reach that port on every host through the proxy",
                 ),
-                Subject::Bind(_) if has_hosts || has_relays => {
+                Subject::Bind(_) if has_hosts || has_relays || self.policy.wasm.is_some() => {
                     ("the run listens on its own loopback, on any port", "use --publish to show a port on the host")
                 }
                 Subject::Bind(_) if !has_ports => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use porta_plan::wasm::{self, Budget, Capability, Profile, Restart, Wasm};
-use porta_plan::{Effect, FileRule, HostRule, Lookup, Pattern};
+use porta_plan::{Effect, FileRule, HostRule, Lookup, Pattern, ProtectMode};
 
 use super::{Resolver, Subject};
 use crate::Problem;
@@ -149,6 +149,9 @@ impl Resolver<'_> {
         self.later.closes_network = !rules.has(Capability::Net) && network_rule.is_none();
         if !rules.has(Capability::FsWrite) && !starts_commands {
             self.make_mounts_read_only();
+        } else if !self.notes.origins.contains_key(&Subject::ProtectMode) {
+            // A manifest would be obeyed before it was held, and a server has no terminal to ask on.
+            self.policy.protect_mode = ProtectMode::Broker;
         }
         self.policy.wasm = Some(rules);
     }
@@ -164,7 +167,9 @@ impl Resolver<'_> {
         let beside = |(module, origin): &(String, Origin)| {
             (Spelling::Plain(wasm::manifest_of(Path::new(module))), origin.clone())
         };
-        let Some((spelling, origin)) = named.or(module.map(beside)) else { return Asked::default() };
+        let beside = module.map(beside);
+        beside.iter().filter(|_| is_named).for_each(|(path, origin)| self.protect_source(path.clone(), origin));
+        let Some((spelling, origin)) = named.or(beside) else { return Asked::default() };
         let (path, place) = (spelling.absolute(&origin, &self.roots.home), self.steering(spelling.clone(), &origin));
         if !is_named && !self.host.locate(&path).exists {
             return Asked::default();

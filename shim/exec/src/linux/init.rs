@@ -204,7 +204,7 @@ impl<'a> Init<'a> {
         self.cgroup.inspect(|cgroup| cgroup.remove());
 
         hold::announce(&watch.held);
-        limits::announce(&self.run.plan.policy.limits, &report);
+        limits::announce(self.run, &report);
         if self.run.plan.policy.explains {
             report.denials = findings.denials();
             report.denied = Some(!report.denials.is_empty());

@@ -68,7 +68,7 @@ fn launch(run: &mut Run, supervisor: &mut Supervisor) -> Result<Report, String> 
     report.held = suspects.found(&layout).iter().filter_map(|path| hold::hold(path)).collect();
     report.gaps.clone_from(&macos.gaps);
     hold::announce(&report.held);
-    limits::announce(&policy.limits, &report);
+    limits::announce(run, &report);
     if policy.explains {
         let lines = log::violations(&scratch.mark, supervisor.started.elapsed());
         report.denials.extend(violations::denials(lines.as_deref().unwrap_or_default(), policy, &layout.rules));

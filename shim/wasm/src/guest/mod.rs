@@ -24,6 +24,7 @@ use crate::worker::{self, Answer};
 use program::Program;
 
 const MAX_RESULT_BYTES: usize = 16 << 20;
+const OVERFLOW_CHECK: Duration = Duration::from_millis(200);
 /// How long a call computes before it can be cancelled, or gives way to another.
 const TURN: Duration = Duration::from_millis(10);
 
@@ -105,10 +106,23 @@ async fn call(program: Arc<Program>, input: String) -> Answer {
     // One byte more shows that there was too much.
     let (mut wasi, stdout) = (program.wasi()?, MemoryOutputPipe::new(MAX_RESULT_BYTES + 1));
     wasi.stdin(MemoryInputPipe::new(stdin)).stdout(stdout.clone()).inherit_stderr();
-    let (ending, output) = (program.start(wasi).await, stdout.contents());
+    let is_too_long = || stdout.contents().len() > MAX_RESULT_BYTES;
+    let too_long = || Err(format!("the result is over {} MiB", MAX_RESULT_BYTES >> 20));
+    // A guest may ignore that its writes fail.
+    let overflow = async {
+        while !is_too_long() {
+            tokio::time::sleep(OVERFLOW_CHECK).await;
+        }
+    };
+    let ending = tokio::select! {
+        biased;
+        ending = program.start(wasi) => ending,
+        () = overflow => return too_long(),
+    };
+    let output = stdout.contents();
     let text = String::from_utf8_lossy(&output);
     match ending {
-        _ if output.len() > MAX_RESULT_BYTES => Err(format!("the result is over {} MiB", MAX_RESULT_BYTES >> 20)),
+        _ if output.len() > MAX_RESULT_BYTES => too_long(),
         Ok(0) => Ok(text.into()),
         Ok(code) => Err(format!("the guest exited with {code}\n{text}").trim_end().into()),
         Err(failure) => Err(failure.message),

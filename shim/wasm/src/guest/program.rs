@@ -1,11 +1,13 @@
 //! A guest that is linked, and can be started any number of times. Each start is a new instance.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 use porta_plan::Printable;
 use porta_plan::wasm::Capability;
 use wasmtime::component::{self, Component};
+use wasmtime::error::Context;
 use wasmtime::{Engine, InstancePre, Linker, Module, Store, Trap, WasmBacktrace, bail};
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder, p1, p2, p3};
 
@@ -14,6 +16,7 @@ use super::context::{self, State};
 use crate::capabilities::PREVIEW_1;
 use crate::job::Job;
 use crate::module::{self, Kind, START};
+use crate::sandbox::GUEST_PREFIX;
 
 /// As if by SIGABRT, and as the native ceilings on memory and CPU time end a command.
 const TRAPPED: u8 = 134;
@@ -49,9 +52,16 @@ impl Program {
         let text =
             |word: OsString| word.into_string().map_err(|_| "WASI takes only UTF-8 arguments and variables".to_owned());
         let arguments = arguments.iter().cloned().map(text).collect::<Result<_, _>>()?;
-        let variables = std::env::vars_os().filter(|_| job.has(Capability::Env));
-        let variables =
-            variables.map(|(name, value)| Ok((text(name)?, text(value)?))).collect::<Result<_, String>>()?;
+        let mut variables = BTreeMap::new();
+        for (name, value) in std::env::vars_os().filter(|_| job.has(Capability::Env)) {
+            let (name, value) = (text(name)?, text(value)?);
+            // The others are the proxy's, and win.
+            match name.strip_prefix(GUEST_PREFIX) {
+                Some(name) => _ = variables.entry(name.to_owned()).or_insert(value),
+                None => _ = variables.insert(name, value),
+            }
+        }
+        let variables = variables.into_iter().collect();
         let code = match &job.compiled {
             Some(path) => Code::Cached(path),
             None => {
@@ -138,6 +148,10 @@ impl Program {
     }
 }
 
+fn damaged(code: &Path) -> String {
+    format!("remove {}, which does not load", code.display())
+}
+
 /// As the kernel cuts it, but a failure never becomes a success.
 fn exit_code(code: i32) -> u8 {
     if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
@@ -147,7 +161,7 @@ fn exit_code(code: i32) -> u8 {
 fn link_module(engine: &Engine, code: Code<'_>, job: &Job) -> wasmtime::Result<Linked> {
     let module = match code {
         // SAFETY: the cache holds only what this engine compiled, and no sandboxed run can write it.
-        Code::Cached(path) => unsafe { Module::deserialize_file(engine, path) }?,
+        Code::Cached(path) => unsafe { Module::deserialize_file(engine, path) }.with_context(|| damaged(path))?,
         Code::Source(bytes) => Module::from_binary(engine, &bytes)?,
     };
     let entry = job.entry.as_deref().unwrap_or(START);
@@ -166,7 +180,7 @@ fn link_module(engine: &Engine, code: Code<'_>, job: &Job) -> wasmtime::Result<L
 fn link_component(engine: &Engine, code: Code<'_>, job: &Job) -> wasmtime::Result<Linked> {
     let component = match code {
         // SAFETY: as for a module.
-        Code::Cached(path) => unsafe { Component::deserialize_file(engine, path) }?,
+        Code::Cached(path) => unsafe { Component::deserialize_file(engine, path) }.with_context(|| damaged(path))?,
         Code::Source(bytes) => Component::from_binary(engine, &bytes)?,
     };
     let mut linker = component::Linker::new(engine);

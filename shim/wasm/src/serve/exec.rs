@@ -22,6 +22,7 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 pub struct Exec {
     sandbox: Sandbox,
     commands: BTreeSet<String>,
+    timeout_flag: &'static str,
 }
 
 #[derive(Deserialize)]
@@ -34,12 +35,12 @@ struct Request {
 
 impl Exec {
     /// `None` if it is not granted.
-    pub fn new(sandbox: &Sandbox, rules: &Wasm, timeout: Option<(u64, &str)>) -> Option<Self> {
+    pub fn new(sandbox: &Sandbox, rules: &Wasm, timeout: Option<(u64, &'static str)>) -> Option<Self> {
         let mut sandbox = sandbox.clone();
         let seconds = timeout.map(|(seconds, _)| (Limit::Timeout, seconds.try_into().unwrap_or(u32::MAX)));
         sandbox.plan.policy.limits.extend(seconds);
-        let commands = rules.commands.clone();
-        (rules.has(Capability::Exec) && !commands.is_empty()).then_some(Self { sandbox, commands })
+        let (commands, timeout_flag) = (rules.commands.clone(), timeout.map_or("", |(_, flag)| flag));
+        (rules.has(Capability::Exec) && !commands.is_empty()).then_some(Self { sandbox, commands, timeout_flag })
     }
 
     pub fn tool(&self) -> Value {
@@ -81,7 +82,7 @@ impl Exec {
         let result = json!({
             "outcome": report.outcome,
             "exit_code": report.exit_code,
-            "limit": report.limit,
+            "limit": report.limit.map(|limit| if limit == Limit::Timeout { self.timeout_flag } else { limit.name() }),
             "stdout": stdout.0,
             "stderr": stderr.0,
             "truncated": stdout.1 || stderr.1,

@@ -13,7 +13,7 @@ pub const NAME: &str = "porta.http";
 
 pub struct Http {
     proxy: Proxy,
-    client: Worker,
+    pub client: Worker,
 }
 
 impl Http {
@@ -58,10 +58,10 @@ impl Http {
         let to = Endpoint { host: Host::parse(host).context(|| "this is not a host")?, port };
         // The proxy decides, and records it. This only says why in better words.
         let answer = self.client.call(arguments.to_string()).await;
-        let is_relayed = to.host.is_localhost() && self.proxy.host_ports.contains(&port);
-        match self.proxy.decide(&to) {
-            Err(_) if !is_relayed => Err(format!("denied: no rule lets the server reach {to}")),
-            _ => answer,
-        }
+        let is_allowed = match to.host.is_localhost() {
+            true => self.proxy.host_ports.contains(&port),
+            false => self.proxy.decide(&to).is_ok(),
+        };
+        if is_allowed { answer } else { Err(format!("denied: no rule lets the server reach {to}")) }
     }
 }

@@ -89,6 +89,9 @@ async fn until_done(server: Arc<Server>) -> Outcome {
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(format!("cannot speak to the client: {error}")),
     }
+    for worker in server.guest.iter().chain(server.http.iter().map(|http| &http.client)) {
+        worker.finish().await;
+    }
     Ok(server.why_ended.get().map(say).map_or(0, |()| ENDED_BY_GUARD))
 }
 

@@ -37,7 +37,9 @@ def padded(functions: int) -> str:
     """The tools, with functions of about 200 bytes that nothing calls."""
 
     def function(number: int) -> str:
-        steps = (f"(i32.store offset={number + n} (local.get 0) (i32.load (i32.const {number * n})))" for n in range(15))
+        steps = (
+            f"(i32.store offset={number + n} (local.get 0) (i32.load (i32.const {number * n})))" for n in range(15)
+        )
         return f"(func (param i32) {' '.join(steps)})"
 
     return TOOLS.rstrip()[:-1] + "".join(map(function, range(functions))) + ")"

@@ -1,18 +1,20 @@
 #!/usr/bin/env bash
-# Type-checks and lints everything for the systems that the tests cannot run on. It needs micromamba.
+# Type-checks and lints for the systems that the tests cannot run on. It needs micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-version=1.94.0
-targets=(aarch64-apple-darwin aarch64-unknown-linux-gnu)
-toolchain=$PWD/target/cross/rust-$version
+check() {
+    local target=$1 version=$2
+    local toolchain=$PWD/target/cross/$target-$version
+    if [[ ! -x $toolchain/bin/cargo ]]; then
+        micromamba create --yes --prefix "$toolchain" --channel conda-forge "rust=$version" "rust-std-$target=$version" >/dev/null
+    fi
+    # Nothing is linked, so no C need be compiled.
+    env PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR="$toolchain/target" \
+        "CC_${target//-/_}=true" "AR_${target//-/_}=true" \
+        cargo clippy --locked --workspace --all-targets --target "$target" "${@:3}" -- -D warnings
+}
 
-if [[ ! -x $toolchain/bin/cargo ]]; then
-    libraries=("${targets[@]/#/rust-std-}")
-    micromamba create --quiet --yes --prefix "$toolchain" --channel conda-forge "rust=$version" "${libraries[@]/%/=$version}"
-fi
-for target in "${targets[@]}"; do
-    # Nothing is linked, so ring's C need not be compiled.
-    env PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=target/cross "CC_${target//-/_}=true" "AR_${target//-/_}=true" \
-        cargo clippy --locked --ignore-rust-version --workspace --all-targets --target "$target" -- -D warnings
-done
+check aarch64-apple-darwin 1.96.0
+# The library for this target is to be had only for a Rust that is too old for wasmtime.
+check aarch64-unknown-linux-gnu 1.94.0 --ignore-rust-version --exclude porta --exclude porta-wasm

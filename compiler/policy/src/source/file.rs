@@ -108,7 +108,9 @@ impl Walk<'_> {
         let here = || keys.clone().filter_map(|key| Some((key.in_file(kind)?.strip_prefix(prefix)?, key)));
         for (name, value) in table {
             let word: &str = name.get_ref();
-            let found = here().find(|(rest, _)| rest.split('.').next() == Some(word));
+            let is_next =
+                |rest: &str| rest.starts_with(word) && matches!(rest.as_bytes().get(word.len()), None | Some(b'.'));
+            let found = here().find(|(rest, _)| is_next(rest)).filter(|_| !word.contains('.'));
             let platform = Platform::ALL.into_iter().find(|platform| platform.name() == word);
             match (found, value.get_ref()) {
                 _ if self.problems.is_full() => return,

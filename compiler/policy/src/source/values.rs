@@ -30,9 +30,7 @@ impl<'a> Match<'a> {
         max_bytes: usize,
         otherwise: impl FnOnce() -> Problem,
     ) -> Result<Self, Problem> {
-        if text.len() > max_bytes {
-            return Err(Problem::new(format!("this value is longer than the limit of {max_bytes} bytes")));
-        }
+        refuse_longer(text, max_bytes)?;
         Grammar::parse(rule, text).map(Self).map_err(|_| otherwise())
     }
 
@@ -45,20 +43,11 @@ impl<'a> Match<'a> {
     }
 }
 
-/// Of a path that the grammar has passed.
-fn spelling(path: &str) -> Spelling {
-    match path.strip_prefix('~') {
-        Some(rest) => Spelling::UnderHome(rest.trim_start_matches('/').into()),
-        None => Spelling::Plain(path.into()),
+fn refuse_longer(text: &str, max_bytes: usize) -> Result<(), Problem> {
+    if text.len() > max_bytes {
+        return Err(Problem::new(format!("this value is longer than the limit of {max_bytes} bytes")));
     }
-}
-
-fn not_a_path(text: &str) -> Problem {
-    if text.starts_with('~') && !text.contains('\0') {
-        Problem::new("only `~` and `~/` expand").help("write the path in full, or `./~name` for a name with a tilde")
-    } else {
-        Problem::new("expected a path").help("a path cannot be empty or hold a NUL")
-    }
+    Ok(())
 }
 
 /// A path that a shell would have expanded names nothing here, and a rule on it would protect nothing.
@@ -70,16 +59,29 @@ fn refuse_unexpanded(text: &str) -> Result<(), Problem> {
     Ok(())
 }
 
+/// A literal, in which only a leading `~` means anything.
 pub fn path(text: &str) -> Result<Spelling, Problem> {
     refuse_unexpanded(text)?;
-    Match::of(Rule::path, text, MAX_PATH_BYTES, || not_a_path(text)).map(|_| spelling(text))
+    refuse_longer(text, MAX_PATH_BYTES)?;
+    match text.strip_prefix('~') {
+        _ if text.is_empty() || text.contains('\0') => Err(not_a_path()),
+        None => Ok(Spelling::Plain(text.into())),
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+            Ok(Spelling::UnderHome(rest.trim_start_matches('/').into()))
+        }
+        Some(_) => Err(Problem::new("only `~` and `~/` expand")
+            .help("write the path in full, or `./~name` for a name with a tilde")),
+    }
+}
+
+fn not_a_path() -> Problem {
+    Problem::new("expected a path").help("a path cannot be empty or hold a NUL")
 }
 
 pub fn mount(text: &str) -> Parsed {
-    refuse_unexpanded(text)?;
-    Match::of(Rule::mount, text, MAX_PATH_BYTES, || not_a_path(text))?;
-    let read_only = text.strip_suffix(":ro");
-    Ok(Some(Setting::Mount { path: spelling(read_only.unwrap_or(text)), writable: read_only.is_none() }))
+    let found = Match::of(Rule::mount, text, MAX_PATH_BYTES, not_a_path)?;
+    let path = path(found.get(Rule::mounted).unwrap_or_default())?;
+    Ok(Some(Setting::Mount { path, writable: found.get(Rule::read_only).is_none() }))
 }
 
 pub fn name(text: &str) -> Result<String, Problem> {

@@ -5,6 +5,7 @@ pub mod parse;
 mod wasm;
 
 use std::fmt::{self, Write};
+use std::mem::ManuallyDrop;
 
 use porta_plan::macos::Macos;
 use porta_plan::{CredentialSource, Lowering, Platform, Printable, Proxy, System, Word};
@@ -22,7 +23,8 @@ pub fn plan(plan: &Plan) -> String {
 
 /// The text of the plan that `target` would get.
 pub fn lowered(policy: &Policy, target: Target) -> String {
-    whole(policy, &lower::unassembled(policy, target))
+    // Never freed: a process prints a plan or two, and ends.
+    whole(policy, &ManuallyDrop::new(lower::unassembled(policy, target)))
 }
 
 fn whole(policy: &Policy, lowering: &Lowering) -> String {

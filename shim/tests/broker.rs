@@ -88,6 +88,7 @@ attempt(os.setxattr, 'l', 'user.a', b'1'); attempt(os.removexattr, fd, 'user.a')
 directory = os.open('d', os.O_RDONLY); unnamed = os.open('d', os.O_TMPFILE | os.O_WRONLY, 0o600)
 os.link(f'/proc/self/fd/{unnamed}', 'named', dst_dir_fd=directory, follow_symlinks=True); os.rename('named', 'moved', src_dir_fd=directory)
 for call, name in (os.rmdir, 'd'), (os.unlink, 'd'), (os.rmdir, 'dl/'), (os.unlink, 'dl'), (os.unlink, 'dl'): attempt(call, name)
+for name in 'd/.', 'd/..': attempt(os.unlink, name); attempt(os.rmdir, name); attempt(os.rename, name, 'y'); attempt(os.rename, 'l', name)
 os.mkfifo('p'); reader = threading.Thread(target=lambda: print(open('p').read())); reader.start()
 with open('p', 'w') as pipe: pipe.write('through')
 reader.join(); print(sorted(os.listdir()), 'Name:\tpython3' in open('/proc/self/status').read())"#;

@@ -17,20 +17,35 @@ use crate::explain::may;
 use crate::locate::{At, Entry};
 use crate::{Answer, Reply, done};
 
-/// What a call needs to find at an entry.
-#[derive(Clone, Copy, PartialEq)]
-enum Needs {
-    Nothing,
-    Something,
-    Either,
+/// What a call does to an entry.
+#[derive(Clone, Copy)]
+enum Change {
+    Make,
+    Unlink,
+    RemoveDirectory,
+    MoveFrom,
+    MoveTo,
+}
+
+impl Change {
+    /// The kernel's answer to a path that ends in `.` or `..`, or that is `/`.
+    fn errno_for(self, last: Option<&[u8]>) -> Errno {
+        match (self, last) {
+            (Self::Make, _) => Errno::EEXIST,
+            (Self::Unlink, _) => Errno::EISDIR,
+            (Self::RemoveDirectory, Some(b".")) => Errno::EINVAL,
+            (Self::RemoveDirectory, Some(_)) => Errno::ENOTEMPTY,
+            _ => Errno::EBUSY,
+        }
+    }
 }
 
 impl Files<'_> {
-    fn changed_entry(&self, caller: &Caller, at: At, needs: Needs, replace: bool) -> nix::Result<(Entry, Right)> {
+    fn changed_entry(&self, caller: &Caller, at: At, change: Change, replace: bool) -> nix::Result<(Entry, Right)> {
         let path = caller.absolute(at)?;
         let last = path.as_os_str().as_bytes().split(|&byte| byte == b'/').rfind(|name| !name.is_empty());
         if matches!(last, None | Some(b"." | b"..")) {
-            return Err(if needs == Needs::Nothing { Errno::EEXIST } else { Errno::EINVAL });
+            return Err(change.errno_for(last));
         }
         let entry = caller.entry(path.clone(), false).or_else(|errno| self.unreachable(&path, errno, true))?;
         if self.assignment.duties.host
@@ -39,9 +54,9 @@ impl Files<'_> {
             return right.map(|()| (entry, Right::Broker));
         }
         // The errors that come before a permission check are what `mkdir -p` and `rm -f` go by.
-        let natural = || match (needs, entry.stat()) {
-            (Needs::Nothing, Ok(_)) => Some(Errno::EEXIST),
-            (Needs::Something, Err(errno)) => Some(errno),
+        let natural = || match (change, entry.stat()) {
+            (Change::Make, Ok(_)) => Some(Errno::EEXIST),
+            (Change::Unlink | Change::RemoveDirectory | Change::MoveFrom, Err(errno)) => Some(errno),
             _ => None,
         };
         let would_work = || natural().is_none() && entry.path.parent().is_some_and(|parent| may(Access::Write, parent));
@@ -51,7 +66,7 @@ impl Files<'_> {
 
     pub(super) fn make(&mut self, caller: &Caller, at: At, what: Made) -> Answer {
         let (entry, Right::Broker) =
-            self.changed_entry(caller, at, Needs::Nothing, matches!(what, Made::Symlink { .. }))?
+            self.changed_entry(caller, at, Change::Make, matches!(what, Made::Symlink { .. }))?
         else {
             return Ok(Reply::Continue);
         };
@@ -80,13 +95,13 @@ impl Files<'_> {
     }
 
     pub(super) fn remove(&self, caller: &Caller, at: At, flags: c_int) -> Answer {
-        let (entry, Right::Broker) = self.changed_entry(caller, at, Needs::Something, false)? else {
-            return Ok(Reply::Continue);
-        };
-        let kind = match flags {
-            0 => UnlinkatFlags::NoRemoveDir,
-            libc::AT_REMOVEDIR => UnlinkatFlags::RemoveDir,
+        let (kind, change) = match flags {
+            0 => (UnlinkatFlags::NoRemoveDir, Change::Unlink),
+            libc::AT_REMOVEDIR => (UnlinkatFlags::RemoveDir, Change::RemoveDirectory),
             _ => return Err(Errno::EINVAL),
+        };
+        let (entry, Right::Broker) = self.changed_entry(caller, at, change, false)? else {
+            return Ok(Reply::Continue);
         };
         // The mount itself lies in a directory that the command may not write.
         self.may_write(entry.path.parent().unwrap_or(&entry.path), false, || false)?;
@@ -94,8 +109,8 @@ impl Files<'_> {
     }
 
     pub(super) fn rename(&mut self, caller: &Caller, from: At, to: At, flags: u32) -> Answer {
-        let (from, from_right) = self.changed_entry(caller, from, Needs::Something, true)?;
-        let (to, to_right) = self.changed_entry(caller, to, Needs::Either, true)?;
+        let (from, from_right) = self.changed_entry(caller, from, Change::MoveFrom, true)?;
+        let (to, to_right) = self.changed_entry(caller, to, Change::MoveTo, true)?;
         if (from_right, to_right) == (Right::Kernel, Right::Kernel) {
             return Ok(Reply::Continue);
         }
@@ -107,7 +122,7 @@ impl Files<'_> {
 
     pub(super) fn link(&mut self, caller: &Caller, from: At, to: At, flags: c_int) -> Answer {
         let from = caller.object(from, flags & libc::AT_SYMLINK_FOLLOW != 0, flags & libc::AT_EMPTY_PATH != 0)?;
-        let (to, to_right) = self.changed_entry(caller, to, Needs::Nothing, true)?;
+        let (to, to_right) = self.changed_entry(caller, to, Change::Make, true)?;
         // A second name would make it writable. Between mounts this is EXDEV too, on which programs copy instead.
         let from_right = match self.own.owns(&from.path, self.assignment) {
             true => Right::Broker,

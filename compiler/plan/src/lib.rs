@@ -98,6 +98,8 @@ pub struct Handoff {
     pub task: wasm::Task,
     /// From `porta-wasm`: itself and the guest's code, which it must be able to read inside under any read policy.
     pub readable: Vec<RawPath>,
+    /// And the module's manifest, since the plan may have been compiled with no module.
+    pub steering: Option<RawPath>,
     /// The run ends with the `porta-wasm` that started it, and refusals and ceilings go to the report alone.
     pub is_delegated: bool,
 }

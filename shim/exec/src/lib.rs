@@ -146,6 +146,7 @@ fn prepare(args: Args) -> Result<Run, String> {
     let readable =
         handoff.readable.iter().map(|path| Rule { path: path.to_path_buf(), effect: Effect::Read, source: None });
     launch.grants.extend(readable);
+    launch.steering.extend(handoff.steering.iter().map(|path| path.to_path_buf()));
     let command =
         if args.command.is_empty() { plan.policy.command.iter().map(OsString::from).collect() } else { args.command };
     if command.is_empty() && handoff.task != Task::Serve {

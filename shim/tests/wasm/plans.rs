@@ -34,6 +34,8 @@ fn a_guest_cannot_write_its_own_manifest() {
             .success()
     };
     assert!(write("", "other") && !write("", "files") && !write("--manifest tools.manifest.json", "files"));
+    world.sh("porta compile -v . --profile full -o any.bin && porta-exec any.bin -- files.wasm w3plain").ok();
+    assert!(!world.sh("porta-exec any.bin -- files.wasm w3files.manifest.json").status.success());
     assert!(!write("--manifest tools.manifest.json", "tools") && !world.has("files.manifest.json"));
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use porta_exec::{Context, Run, handover};
-use porta_plan::wasm::Capability;
+use porta_plan::wasm::{Capability, manifest_of};
 use porta_plan::{Effect, Handoff, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,14 @@ impl Sandbox {
         let (mut plan, roots) = (run.plan.clone(), &run.launch.roots);
         plan.roots.project = roots.project.clone();
         let own_path = std::env::current_exe().context(|| "cannot find porta-wasm")?;
-        Ok(Self { plan, home: roots.home.to_path_buf(), handoff: run.handoff_onward(), own_path })
+        let manifest = run.command.first().map(|module| std::path::absolute(manifest_of(module.as_ref())));
+        let steering = manifest.transpose().context(|| "cannot place the module")?.map(Into::into);
+        Ok(Self {
+            plan,
+            home: roots.home.to_path_buf(),
+            handoff: Handoff { steering, ..run.handoff_onward() },
+            own_path,
+        })
     }
 
     pub fn bind(&self, place: &porta_plan::Place) -> PathBuf {

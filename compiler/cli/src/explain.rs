@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_plan::{Effect, Gap, Limit, Network, Printable, Quoted, REFUSED, System};
+use porta_plan::{Effect, Gap, Limit, Network, Printable, Quoted, REFUSED, System, wasm};
 use porta_policy::{Compiled, Problems, text};
 use serde_json::{Value, json};
 
@@ -38,6 +38,7 @@ fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
         true => sources::default_file(),
         false => names_file.then(|| command.remove(0).into()),
     };
+    let is_named_module = file.is_none() && command.first().is_some_and(wasm::is_module);
     let input = if file.is_some() { Input::of_file(file) } else { Input::of_command(&command) };
     let compiled = sources::compile(&input, matches, Purpose::Later)?;
     if !compiled.notes.absent.is_empty() {
@@ -46,7 +47,8 @@ fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
         return Err(problems);
     }
     output::warn(porta_policy::warnings(&compiled));
-    command.splice(0..0, compiled.policy.command.iter().map(OsString::from));
+    // A module on the command line is the policy's command too.
+    command.splice(0..is_named_module.into(), compiled.policy.command.iter().map(OsString::from));
     Ok(Explained { directory: run::working_directory(&compiled, &current_directory()?), compiled, command })
 }
 

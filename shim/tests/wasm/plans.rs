@@ -13,6 +13,8 @@ fn a_manifest_grants_and_a_profile_wins_over_it() {
         .sh("porta explain strings.wasm | grep 'capability env' | grep -o 'strings.*'")
         .prints("strings.manifest.json:2");
     world.sh("mv strings.manifest.json other.json; porta run strings.wasm --manifest other.json").ok();
+    world.sh("porta explain strings.wasm --json -- x > explained.json").ok();
+    assert_eq!(world.json("explained.json")["args"], serde_json::json!(["x"]));
     world.sh("porta run strings.wasm --manifest absent.json").refused("cannot read absent.json");
     for (text, reason) in
         [(r#"{"capabilities": ["root"]}"#, "root"), (r#"{"capabilites": []}"#, "capabilites"), ("", "EOF")]

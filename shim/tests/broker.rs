@@ -62,7 +62,7 @@ fn what_the_host_creates_or_replaces_is_protected_at_once_and_left_alone() {
             world.sh(change).ok();
             assert_eq!([run.ask(&format!("echo >> {path}")), run.ask("echo >> other")], ["no", "yes"]);
         }
-        assert_eq!(run.finish().ok().stderr, "");
+        assert!(!run.finish().ok().stderr.contains("held"));
         world.sh("cat .envrc; rm .envrc").prints("mine");
     });
 }

@@ -245,13 +245,26 @@ fn only_ordinary_devices_are_there_unless_named() {
 #[test]
 fn shared_memory_and_a_private_tmp_are_the_runs_own() {
     let world = World::new();
-    enforced_or_refused!(world, "--private-tmp", "private-tmp");
     let name = world.root.file_name().unwrap().to_str().unwrap();
-    world.run("--private-tmp", &format!("ls -A /tmp && touch /dev/shm/{name} /tmp/{name}")).ok().prints("");
-    assert!(!world.has(&format!("/dev/shm/{name}")) && !world.has(&format!("/tmp/{name}")));
+    let own = world.run("--private-tmp", &format!("cd $TMPDIR && ls -A && touch /dev/shm/{name} {name} && pwd"));
+    assert!(!world.has(&format!("/dev/shm/{name}")) && !world.has(&format!("{}/{name}", own.ok().stdout.trim())));
     let inside =
         format!("mkdir /tmp/{name}; cd /tmp/{name}; porta run --private-tmp -v . -- touch made; ls; rm -r /tmp/{name}");
     world.sh(&inside).prints("made");
+}
+
+#[test]
+fn a_private_tmp_keeps_the_hosts_out_of_reach_and_runs_programs() {
+    let world = World::new();
+    let theirs = format!("/tmp/{}", world.root.file_name().unwrap().display());
+    world.sh(&format!("echo host > {theirs}")).ok();
+    let script = format!(
+        "cat {theirs}; echo run >> {theirs}; t=$(mktemp) && cp /bin/true $t && chmod +x $t && $t && rm $t && echo ran"
+    );
+    let (private, shared) = (world.run("--private-tmp", &script), world.run("--preset agent -v /tmp", &script));
+    world.sh(&format!("cat {theirs}; rm {theirs}")).prints("host\nrun");
+    private.prints("ran");
+    shared.prints("host\nran");
 }
 
 #[test]

@@ -23,7 +23,7 @@ def send(keys, *then):
 send('stty -echo; S="porta run $MODE -v . --"; echo $((6*7))\n', '42', 'outer> ')
 "#;
 
-fn drive(world: &World, steps: &str) {
+pub fn drive(world: &World, steps: &str) {
     world.bare_python(&format!("{DRIVER}{steps}\nos.close(master); os.wait()")).ok();
 }
 

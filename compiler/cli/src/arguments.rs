@@ -99,9 +99,13 @@ fn porta<const EVERY_FLAG: bool>() -> Command {
                 ])
             }),
             command("check", "Say what this host can enforce", |check| check.arg(json())),
-            command("init", "Write a porta.toml", |init| {
-                let runtime = Arg::new("runtime").required(true).value_parser(["native", "wasm"]);
-                init.args([runtime, words("COMMAND"), rest()])
+            command("init", "Write a porta.toml for this project, and for these presets", |init| {
+                let usage = "porta init [PRESET]... [-- COMMAND [ARGUMENT]...]\n       \
+                    porta init native|wasm COMMAND [-- ARGUMENT...]";
+                init.override_usage(usage).args([words("PRESET").help("From `porta presets`"), rest()])
+            }),
+            command("presets", "List the built-in presets, or print one", |presets| {
+                presets.arg(Arg::new("name").value_name("NAME"))
             }),
         ])
 }

@@ -27,7 +27,7 @@ pub fn diff(matches: &ArgMatches) -> Outcome {
     let side = |id| load(&host, &directory, matches.get_one::<PathBuf>(id).map_or(Path::new(""), PathBuf::as_path));
     // Never freed: the process is about to end.
     let (old, new) = &*ManuallyDrop::new((side("old")?, side("new")?));
-    let here = Roots { project: directory.into(), home: host.home().to_owned().into() };
+    let here = Roots::new(&directory, host.home());
     let gains: Vec<_> =
         side_gains(old, new, &here).iter().map(|change| line(change, "can now", old, new, true)).collect();
     let losses = side_gains(new, old, &here).into_iter().filter(|change| !change.is_sideways);

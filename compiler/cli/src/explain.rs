@@ -63,6 +63,7 @@ impl Explained {
         let mut lines = vec![
             format!("$PROJECT is {}", Printable(&*roots.project)),
             format!("$HOME is {}", Printable(&*roots.home)),
+            format!("$STATE is {}", Printable(&*roots.state)),
             format!("starts in {}", Printable(&self.directory)),
             format!("preset {}", self.presets()),
         ];
@@ -114,6 +115,7 @@ impl Explained {
         json!({
             "command": words.first(),
             "args": words.get(1..).unwrap_or_default(),
+            "state_dir": roots.state.to_string_lossy(),
             "working_dir": self.directory.to_string_lossy(),
             "mounts": mounts.collect::<Vec<_>>(),
             "reads": policy.reads,

@@ -13,6 +13,7 @@ mod init;
 mod learn;
 mod lock;
 mod output;
+mod presets;
 mod revision;
 mod run;
 mod schema;
@@ -66,6 +67,7 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Outcome {
         "validate" => wasm::validate(matches),
         "inspect" | "build" => wasm::without_plan(name, matches),
         "trust" => trust::trust(matches),
+        "presets" => presets::presets(matches),
         "schema" => schema::schema(),
         "learn" => learn::learn(matches),
         "setup" => setup::setup(matches),

@@ -28,6 +28,7 @@ pub fn schema() -> Outcome {
 
 fn of_key(key: &Key) -> Value {
     let text = json!({ "type": "string" });
+    let switch = json!({ "type": "boolean" });
     let many = |one: &Value| json!({ "anyOf": [one, { "type": "array", "items": one }] });
     let object = |properties: Value, required: &[&str]| json!({ "type": "object", "additionalProperties": false, "properties": properties, "required": required });
     let one = match key.in_project.unwrap_or_default() {
@@ -44,7 +45,7 @@ fn of_key(key: &Key) -> Value {
         _ => text.clone(),
     };
     match key.shape {
-        Shape::Switch => json!({ "type": "boolean" }),
+        Shape::Switch => switch,
         Shape::One => one,
         Shape::Many | Shape::Commas => many(&one),
         Shape::Table => json!({ "type": "object", "additionalProperties": one }),
@@ -53,7 +54,7 @@ fn of_key(key: &Key) -> Value {
                 json!({ "env": text, "file": text, "command": many(&text), "keychain": text, "account": text }),
                 &[],
             );
-            json!({ "type": "array", "items": object(json!({ "name": text, "hosts": many(&text), "from": from }), &["name", "hosts"]) })
+            json!({ "type": "array", "items": object(json!({ "name": text, "hosts": many(&text), "from": from, "optional": switch, "stable": switch, "prefix": text }), &["name", "hosts"]) })
         }
     }
 }

@@ -165,7 +165,14 @@ pub fn compile_on(host: &dyn Host, path: &Path, name: &Path) -> Result<Compiled,
 
 /// The default preset and `-v .`: as much as a file may ask for untrusted.
 pub fn compile_plain(project: &Path) -> Result<Compiled, Problems> {
+    compile_flags(project, [("mount", ".")])
+}
+
+pub fn compile_flags<'a>(
+    project: &Path,
+    flags: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<Compiled, Problems> {
     let mut sources = Sources::none(project.to_owned());
-    sources.add_flag("mount", ".", project);
+    flags.into_iter().for_each(|(flag, value)| sources.add_flag(flag, value, project));
     sources.compile(&ThisHost::new()?, Purpose::Later)
 }

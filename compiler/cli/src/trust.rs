@@ -81,6 +81,15 @@ fn reaches(compiled: &Compiled, approved: Option<(Policy, Option<u8>)>) -> Resul
     Ok(reaches)
 }
 
+/// For a file that the user has just had porta write.
+pub fn approve(file: &Path) -> Result<(), Problems> {
+    let compiled = sources::compile_file(file, Purpose::Later)?;
+    if !reaches(&compiled, None)?.is_empty() {
+        Record::of(&compiled, file).approve(&compiled)?;
+    }
+    Ok(())
+}
+
 fn listed(file: &Path, reaches: &[String]) -> String {
     format!(
         "{} lets the command:\n{}",

@@ -27,20 +27,22 @@ pub use gap::Gap;
 pub use host::{Endpoint, Host, why_guarded};
 pub use place::{Place, RawPath, Root, Roots};
 pub use policy::{
-    ClosedName, Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ProtectMode, ReadPolicy,
+    ClosedName, Effect, EnvRule, FileRule, Fresh, Limit, Lookup, Network, Policy, ProtectMode, ReadPolicy, StateFile,
 };
 pub use printable::{Printable, Quoted};
-pub use proxy::{Binding, Credential, CredentialSource, HostRule, Pattern, Proxy, Word};
+pub use proxy::{Binding, Credential, CredentialSource, HostRule, Manner, Pattern, Proxy, Word};
 pub use system::{Platform, System};
 
 /// The exit code of everything that is refused before the command starts.
 pub const REFUSED: u8 = 125;
 /// Under `$HOME`: the trust store and compiled code. Every policy protects it.
 pub const STATE: &str = ".local/state/porta";
+/// Under `$HOME`: each project's `$STATE`.
+pub const PROJECT_STATES: &str = ".local/share/porta";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// What `$PROJECT` and `$HOME` were when the plan was compiled.
+    /// What the roots were when the plan was compiled.
     pub roots: Roots,
     /// What the command may do, on any target.
     pub policy: Policy,

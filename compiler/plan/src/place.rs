@@ -7,9 +7,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use sha2::{Digest, Sha256};
 
-use crate::Quoted;
 use crate::printable::as_plain_word;
+use crate::{PROJECT_STATES, Quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -17,6 +18,8 @@ pub enum Root {
     Absolute,
     Home,
     Project,
+    /// What the project's sandboxed runs keep from one to the next.
+    State,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,6 +33,7 @@ pub struct Place {
 pub struct Roots {
     pub project: RawPath,
     pub home: RawPath,
+    pub state: RawPath,
 }
 
 impl Place {
@@ -67,11 +71,24 @@ fn joined(parent: &Path, name: &Path) -> PathBuf {
 }
 
 impl Roots {
+    pub fn new(project: &Path, home: &Path) -> Self {
+        // Whoever names a repository chooses part of its path, so a checksum would not do.
+        let digest = Sha256::digest(project.as_os_str().as_bytes());
+        let name =
+            project.file_name().unwrap_or_default().as_bytes().iter().filter(|byte| byte.is_ascii_alphanumeric());
+        let name: String = name.take(16).map(|&byte| char::from(byte)).collect();
+        let number = digest[..12].iter().fold(0u128, |number, &byte| number << 8 | u128::from(byte));
+        let state =
+            home.join(PROJECT_STATES).join(format!("{name}{}{number:024x}", if name.is_empty() { "" } else { "-" }));
+        Self { project: project.to_owned().into(), home: home.to_owned().into(), state: state.into() }
+    }
+
     pub fn bind(&self, place: &Place) -> PathBuf {
         let mut root = match place.root {
             Root::Absolute => Path::new("/"),
             Root::Home => &self.home,
             Root::Project => &self.project,
+            Root::State => &self.state,
         };
         if !place.path.as_os_str().as_bytes().starts_with(b"..") {
             return place.under(root);
@@ -98,11 +115,16 @@ impl Roots {
 
     /// Hangs an absolute path from the nearest root that holds it.
     pub fn place(&self, path: &Path) -> Place {
-        [(Root::Absolute, Path::new("/")), (Root::Project, &self.project), (Root::Home, &self.home)]
-            .into_iter()
-            .filter_map(|(root, prefix)| Some(Place::new(root, path.strip_prefix(prefix).ok()?)))
-            .min_by_key(|place| place.path.as_os_str().len())
-            .unwrap_or_else(|| Place::absolute(path))
+        [
+            (Root::Absolute, Path::new("/")),
+            (Root::Project, &self.project),
+            (Root::Home, &self.home),
+            (Root::State, &self.state),
+        ]
+        .into_iter()
+        .filter_map(|(root, prefix)| Some(Place::new(root, path.strip_prefix(prefix).ok()?)))
+        .min_by_key(|place| place.path.as_os_str().len())
+        .unwrap_or_else(|| Place::absolute(path))
     }
 }
 
@@ -113,6 +135,7 @@ impl fmt::Display for Place {
             Root::Absolute => "/",
             Root::Home => "$HOME",
             Root::Project => "$PROJECT",
+            Root::State => "$STATE",
         };
         match as_plain_word(self.path.as_os_str()) {
             Some(path) => [root.trim_end_matches('/'), "/", path].iter().try_for_each(|part| f.write_str(part)),

@@ -13,6 +13,8 @@ pub struct Policy {
     pub command: Vec<String>,
     pub reads: ReadPolicy,
     pub files: BTreeSet<FileRule>,
+    /// What a launch puts in state directories.
+    pub state_files: BTreeSet<(Place, StateFile)>,
     /// Unreadable wherever they lie, but for writable directories, and a file that is granted by name.
     pub closed_names: BTreeSet<ClosedName>,
     /// What steers the next run. These are protected, and no flag lifts that.
@@ -106,6 +108,18 @@ pub struct ClosedName {
     pub only: Option<Platform>,
 }
 
+/// Of several for one path, the first that can be made is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StateFile<P = Place> {
+    /// A protected symlink to a file of the user's.
+    Link(P),
+    /// The run's own copy of such a file, made again when the user's is newer.
+    Copy(P),
+    /// The text to start from.
+    Seed(String),
+}
+
 /// What a rule does to its path and everything beneath. Of two rules on one path, the earlier variant is asked first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -153,6 +167,8 @@ pub enum Lookup {
     Link,
     /// Symlinks are followed, and the path may be absent.
     Follow,
+    /// A state directory. Absent: the launch makes it. Reached through a symlink: the run is refused.
+    Made,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -180,6 +196,12 @@ pub enum EnvRule {
     Set {
         name: String,
         value: String,
+    },
+    /// Set to `prefix`, and then the path.
+    Path {
+        name: String,
+        prefix: String,
+        place: Place,
     },
     /// Read at launch, because such files hold secrets.
     File {

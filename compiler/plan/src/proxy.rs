@@ -13,6 +13,8 @@ pub struct Proxy {
     pub allow: BTreeSet<HostRule>,
     /// Beats `allow`.
     pub deny: BTreeSet<HostRule>,
+    /// When these are refused, the user is not told.
+    pub quiet: BTreeSet<HostRule>,
     pub credentials: BTreeMap<String, Credential>,
     /// Addresses that the user chose, sorted. With no port, a rule holds for every port.
     pub resolve: Vec<(HostRule, SocketAddr)>,
@@ -45,6 +47,18 @@ pub enum Pattern {
 pub struct Credential {
     pub source: CredentialSource,
     pub bindings: BTreeSet<Binding>,
+    pub manner: Manner,
+}
+
+/// What a program may need of a credential, beside its value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manner {
+    /// If its variable is unset or empty, or its file absent, the run goes on without it.
+    pub is_optional: bool,
+    /// The placeholder is the same in every run of the project, for a program that remembers its key.
+    pub is_stable: bool,
+    /// What the placeholder starts with, for a program that checks its key's shape.
+    pub prefix: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,10 +87,14 @@ pub struct Binding {
 impl Proxy {
     /// The rule that allows `to`; or the one that refuses it, if any does.
     pub fn decide(&self, to: &Endpoint) -> Result<&HostRule, Option<&HostRule>> {
-        if let Some(rule) = rules_for(&self.deny, &to.host).find(|rule| rule.port.is_none_or(|port| port == to.port)) {
+        if let Some(rule) = taking_away(&self.deny, to) {
             return Err(Some(rule));
         }
         rules_for(&self.allow, &to.host).find(|rule| rule.given_port() == to.port).ok_or(None)
+    }
+
+    pub fn is_quiet(&self, to: &Endpoint) -> bool {
+        taking_away(&self.quiet, to).is_some()
     }
 
     /// With no network of its own, the run reaches a port of the host directly, and the proxy cannot record that.
@@ -116,6 +134,10 @@ fn rules_for<'a>(rules: &'a BTreeSet<HostRule>, host: &Host) -> impl Iterator<It
     patterns_for(host).flat_map(|pattern| {
         rules.range(HostRule { pattern: pattern.clone(), port: None }..=HostRule { pattern, port: Some(u16::MAX) })
     })
+}
+
+fn taking_away<'a>(rules: &'a BTreeSet<HostRule>, to: &Endpoint) -> Option<&'a HostRule> {
+    rules_for(rules, &to.host).find(|rule| rule.port.is_none_or(|port| port == to.port))
 }
 
 impl HostRule {

@@ -89,7 +89,7 @@ impl Checker<'_> {
             Effect::Write | Effect::ReadOnly if self.policy.private_tmp && path == Path::new("/tmp") => {
                 fault("/tmp cannot be both mounted and private", "mount a directory inside it, or leave one rule out")
             }
-            Effect::Write | Effect::ReadOnly => self.mount(rule, path),
+            Effect::Write | Effect::ReadOnly if rule.place.root != Root::State => self.mount(rule, path),
             Effect::Close if rule.place.root == Root::Absolute && path == Path::new("/") => {
                 fault("with / closed nothing can start", "use `--read-policy strict`")
             }

@@ -112,7 +112,7 @@ pub fn compile(
     request: Request<'_>,
 ) -> Result<Compiled, Problems> {
     let Request { project, target, grants_must_exist } = request;
-    let roots = Roots { project: project.to_owned().into(), home: host.home().to_owned().into() };
+    let roots = Roots::new(project, host.home());
     let sources = source::with_presets(entries, host, &mut problems);
     let (policy, mut notes) = resolve::resolve(&sources, &roots, host, &mut problems);
     if grants_must_exist {

@@ -1,4 +1,4 @@
-//! Noting refusals, for `--why`.
+//! Noting refusals, for the summary and `--why`.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
@@ -6,8 +6,12 @@ use std::path::Path;
 
 use nix::unistd::{getegid, geteuid};
 use porta_exec::brokering::Assignment;
+use porta_exec::refusals::Note;
 use porta_exec::report::Denial;
-use porta_plan::{Access, Rule};
+use porta_plan::{Access, Network, Rule};
+
+use crate::Answer;
+use crate::caller::Caller;
 
 /// Whether the file's mode would let the command in, were there no sandbox. `access` would be swayed by our mounts.
 pub fn may(access: Access, path: &Path) -> bool {
@@ -28,24 +32,40 @@ fn is_really_ours(path: &Path) -> bool {
 }
 
 pub fn file(assignment: &Assignment, access: Access, path: &Path, rule: Option<&Rule>) {
-    note(assignment, || Denial::of_file(&assignment.policy, &assignment.rules, access, path, rule));
+    // Programs try many files and sockets that they can do without.
+    if access == Access::Write || assignment.duties.explains {
+        note(assignment, Denial::of_file(&assignment.policy, &assignment.rules, access, path, rule));
+    }
 }
 
 pub fn connection(assignment: &Assignment, to: SocketAddr) {
-    note(assignment, || Denial::of_connection(&assignment.policy, to.to_string(), to.port(), to.ip().is_loopback()));
+    // On a closed network, programs probe for routes and wait for their own servers.
+    if assignment.duties.explains || matches!(assignment.policy.network, Network::Ports { .. }) {
+        note(assignment, Denial::of_connection(&assignment.policy, to.to_string(), to.port(), to.ip().is_loopback()));
+    }
 }
 
 pub fn listener(assignment: &Assignment, port: u16) {
-    note(assignment, || Denial::of_listener(&assignment.policy, port));
+    note(assignment, Denial::of_listener(&assignment.policy, port));
 }
 
 pub fn abstract_socket(assignment: &Assignment, name: &[u8]) {
     let (target, rule) = (format!("@{}", name.escape_ascii()), "the host's abstract sockets are closed".into());
-    note(assignment, || Denial { access: "connect".into(), target, rule, remedy: None });
+    if assignment.duties.explains {
+        note(assignment, Denial { access: "connect".into(), target, rule, remedy: None });
+    }
 }
 
-fn note(assignment: &Assignment, denial: impl FnOnce() -> Denial) {
-    if assignment.duties.explains {
-        assignment.findings.note_denial(denial());
-    }
+/// `None` if the call is not one that makes a namespace.
+pub fn namespace(assignment: &Assignment, caller: &Caller) -> Option<Answer> {
+    matches!(caller.syscall, libc::SYS_clone | libc::SYS_unshare).then(|| {
+        let rule =
+            "sandboxes do not nest, so turn the program's own off (often --no-sandbox); porta's rules hold".into();
+        note(assignment, Denial { access: "make".into(), target: "a namespace".into(), rule, remedy: None });
+        Err(nix::errno::Errno::EPERM)
+    })
+}
+
+fn note(assignment: &Assignment, denial: Denial) {
+    assignment.findings.note(Note::Denied(denial));
 }

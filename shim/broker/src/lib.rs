@@ -58,6 +58,7 @@ fn serve(assignment: Assignment, listener: OwnedFd) {
             Err(_) => return,
         };
         let answer = files.answer(&caller).or_else(|| sockets.answer(&caller)).or_else(|| signals::answer(&caller));
+        let answer = answer.or_else(|| explain::namespace(&assignment, &caller));
         turns.wake(caller.thread, || reply(caller, answer.unwrap_or(Err(Errno::ENOSYS))));
     }
 }

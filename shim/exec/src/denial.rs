@@ -18,9 +18,7 @@ impl Denial {
             (_, Some((Effect::Protect, rule))) if rule.path != path && rule.path.starts_with(path) => {
                 (on("protected, so what leads to it stays", rule), None)
             }
-            (_, Some((Effect::Protect, rule))) => {
-                (on("protected", rule), protected_name(policy, rule).map(|name| Remedy::new("unprotect", name)))
-            }
+            (_, Some((Effect::Protect, rule))) => (on("protected", rule), Remedy::unprotect(policy, &rule.path)),
             (_, Some((Effect::Fresh(Fresh::Dev), _))) => {
                 ("only the ordinary devices are open".into(), grant("allow-device", path))
             }
@@ -71,8 +69,11 @@ impl Denial {
     }
 }
 
-/// What `--unprotect` would take to lift `rule`.
-fn protected_name(policy: &Policy, rule: &Rule) -> Option<String> {
-    let in_git = policy.repository_names.iter().map(|name| format!(".git/{name}"));
-    policy.protected_names.iter().cloned().chain(in_git).find(|name| rule.path.ends_with(name))
+impl Remedy {
+    /// What would lift the protection of `path`, if a name is its cause.
+    pub fn unprotect(policy: &Policy, path: &Path) -> Option<Self> {
+        let in_git = policy.repository_names.iter().map(|name| format!(".git/{name}"));
+        let name = policy.protected_names.iter().cloned().chain(in_git).find(|name| path.ends_with(name))?;
+        Some(Self::new("unprotect", name))
+    }
 }

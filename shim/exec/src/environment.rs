@@ -24,6 +24,9 @@ pub fn build<'a>(
                     .extend(env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes())));
             }
             EnvRule::Set { name, value } => drop(variables.insert(name.into(), value.into())),
+            EnvRule::Path { name, prefix, place } => {
+                variables.insert(name.into(), OsString::from_iter([prefix.into(), roots.bind(place).into_os_string()]));
+            }
             EnvRule::File { place, lookup } => {
                 let path = roots.bind(place);
                 let read =

@@ -6,11 +6,12 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use porta_plan::{Endpoint, Proxy, RawPath, Roots};
+use porta_plan::{Proxy, RawPath, Roots};
 use serde::{Deserialize, Serialize};
 
 use crate::platform::Confinement;
 pub use crate::platform::{confine_helper as confine, shield_helper as shield};
+use crate::refusals::Note;
 use crate::{channel, sys};
 
 /// The stub resolver's address inside the sandbox. The rest of its range, which RFC 2544 keeps off the internet, is
@@ -55,8 +56,7 @@ pub struct TrustFile {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FromProxy<R> {
     Request(R),
-    /// No rule lets the command reach this.
-    Refused(Endpoint),
+    Note(Note),
     Started(Result<Ready, String>),
 }
 
@@ -69,8 +69,8 @@ pub fn report(socket: &UnixStream, started: Result<Ready, String>) {
     channel::send(socket, &FromProxy::<Request>::Started(started));
 }
 
-pub fn note_refused(socket: &UnixStream, endpoint: &Endpoint) {
-    channel::send(socket, &FromProxy::<Request>::Refused(endpoint.clone()));
+pub fn note(socket: &UnixStream, note: Note) {
+    channel::send(socket, &FromProxy::<Request>::Note(note));
 }
 
 pub fn ask(socket: &UnixStream, request: &Request) -> io::Result<OwnedFd> {

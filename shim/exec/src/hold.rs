@@ -7,14 +7,13 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use porta_layout::HELD_SUFFIX;
-use porta_plan::Printable;
+use porta_plan::Policy;
 
 use crate::platform::sys;
-use crate::report::Held;
-use crate::say;
+use crate::report::{Held, Remedy};
 
 /// `None` if there was nothing left to hold, as when a run beside this one was first.
-pub fn hold(path: &Path) -> Option<Held> {
+pub fn hold(path: &Path, policy: &Policy) -> Option<Held> {
     let moved = sys::open_directory(path.parent()?).and_then(|directory| {
         let name = path.file_name().ok_or(Errno::EINVAL)?;
         match move_aside(&directory, name) {
@@ -23,8 +22,11 @@ pub fn hold(path: &Path) -> Option<Held> {
         }
     });
     let moved_to = moved.map(|name| path.with_file_name(name).to_string_lossy().into_owned());
-    (moved_to != Err(Errno::ENOENT))
-        .then(|| Held { path: path.to_string_lossy().into_owned(), moved_to: moved_to.ok() })
+    (moved_to != Err(Errno::ENOENT)).then(|| Held {
+        path: path.to_string_lossy().into_owned(),
+        moved_to: moved_to.ok(),
+        remedy: Remedy::unprotect(policy, path),
+    })
 }
 
 fn move_aside(directory: &OwnedFd, name: &OsStr) -> nix::Result<OsString> {
@@ -46,20 +48,4 @@ fn with_write_permission<T>(directory: &OwnedFd, action: impl FnOnce() -> nix::R
     let result = action();
     let _ = sys::set_mode(directory, mode);
     result
-}
-
-pub fn announce(held: &[Held]) {
-    for Held { path, moved_to } in held {
-        match moved_to {
-            Some(to) => say(format_args!(
-                "held {} as {}: it appeared during the run. If it is yours, move it back",
-                Printable(path),
-                Printable(to)
-            )),
-            None => say(format_args!(
-                "COULD NOT HOLD {}: it appeared during the run and is in effect. Read it now",
-                Printable(path)
-            )),
-        }
-    }
 }

@@ -16,11 +16,14 @@ mod limits;
 pub mod linux;
 #[cfg(target_os = "macos")]
 pub mod macos;
-mod missing_grant;
-mod notices;
+pub mod missing_grant;
 mod program;
 mod proxy;
+pub mod refusals;
 pub mod report;
+mod scratch;
+mod state;
+mod summary;
 #[allow(unsafe_code)]
 mod sys;
 pub mod violations;
@@ -28,7 +31,7 @@ pub mod violations;
 use std::ffi::{CString, OsString};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
@@ -157,6 +160,7 @@ fn prepare(args: Args) -> Result<Run, String> {
         .environment
         .clone()
         .map_or_else(|| environment::build(first.iter().chain(&plan.policy.env), &handoff, &launch.roots), Ok)?;
+    state::make(&plan, &launch)?;
     Ok(Run {
         plan,
         handoff,
@@ -185,6 +189,13 @@ pub fn load_plan(path: &Path) -> Result<Plan, String> {
 /// Tells the user. A closed stderr must not change how the run goes.
 pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("porta: {message}\n").as_bytes());
+}
+
+/// For what the summary will hold anyway. On a terminal, it would land on top of a full-screen program.
+pub fn say_while_running(message: impl Display) {
+    if !std::io::stderr().is_terminal() {
+        say(message);
+    }
 }
 
 /// Says what was being done when an error came.

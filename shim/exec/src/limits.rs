@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use porta_plan::Limit;
 
+use crate::Context;
 use crate::report::Report;
-use crate::{Context, Run, say};
 
 type Limits = BTreeMap<Limit, u32>;
 
@@ -40,15 +40,5 @@ pub fn blame(limits: &Limits, report: Report, cpu_seconds: f64) -> Report {
             report.at_limit(Limit::MaxCpu, libc::SIGXCPU)
         }
         _ => report,
-    }
-}
-
-pub fn announce(run: &Run, report: &Report) {
-    let limits = &run.plan.policy.limits;
-    if let Some((limit, value)) =
-        report.limit.filter(|_| !run.handoff.is_delegated).and_then(|limit| limits.get_key_value(&limit))
-    {
-        let verb = if *limit == Limit::MaxProcs { "failed at" } else { "was ended by" };
-        say(format_args!("the run {verb} its ceiling of {value} {} (--{})", limit.unit(), limit.name()));
     }
 }

@@ -1,43 +1,52 @@
 //! Turns a bare "Permission denied" into the grant that is missing.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use porta_layout::{Layout, Resolver};
-use porta_plan::{Access, Printable, Quoted, ReadPolicy};
+use porta_plan::{Access, Effect, Printable, Quoted, ReadPolicy, Rules};
 
 use crate::Run;
-use crate::program::candidates;
+pub use crate::program::candidates;
 
 /// As deep as the kernel nests interpreters.
 const MAX_INTERPRETERS: usize = 5;
 
 /// Why the policy keeps `program` from starting, if it does.
-pub fn to_start(program: &Path, run: &Run, layout: &Layout<'_>) -> Option<String> {
-    let chain = std::iter::successors(Some(program.to_owned()), |program| interpreter(program, run));
-    let path = chain.take(MAX_INTERPRETERS).find_map(|path| unreadable(&path, layout))?;
+pub(crate) fn to_start(program: &Path, run: &Run, layout: &Layout<'_>) -> Option<String> {
+    let path = lacking(program, &run.env, &layout.rules).next()?;
     if let Some(closing) = layout.rules.closing(&path) {
         return Some(format!("{} is closed; --allow-read lifts that", Printable(&closing.path)));
     }
-    // An installation keeps its libraries beside its `bin`. A home directory is never suggested.
-    let directory = path.parent()?;
-    let installation = directory.parent().filter(|_| directory.ends_with("bin"));
-    let grant = installation.into_iter().chain([directory]).find(|grant| !run.launch.roots.home.starts_with(grant));
-    Some(outside(run, &path, grant.unwrap_or(&path)))
+    Some(outside(run, &path, installation(&path, &run.launch.roots.home, &layout.rules)))
+}
+
+/// Of `program` and its interpreters, those that cannot be read.
+pub fn lacking<'a>(program: &Path, env: &'a [CString], rules: &'a Rules) -> impl Iterator<Item = PathBuf> + use<'a> {
+    let chain = std::iter::successors(Some(program.to_owned()), |program| interpreter(program, env));
+    chain.take(MAX_INTERPRETERS).filter_map(|path| unreadable(&path, rules))
+}
+
+/// An installation keeps its libraries beside its `bin`. Never home, or a directory with something closed in it.
+pub fn installation<'a>(program: &'a Path, home: &Path, rules: &Rules) -> &'a Path {
+    let directory = program.parent().unwrap_or(program);
+    let mut grants = directory.parent().filter(|_| directory.ends_with("bin")).into_iter().chain([directory]);
+    let holds_closed = |grant: &Path| rules.beneath(grant).any(|rule| rule.effect == Effect::Close);
+    grants.find(|grant| !home.starts_with(grant) && !holds_closed(grant)).unwrap_or(program)
 }
 
 /// A likely cause of a failure under a narrow read policy: an interpreter that `env` looks up, or an argument that is a path.
-pub fn after_failure(run: &Run, layout: &Layout<'_>) -> Option<String> {
+pub(crate) fn after_failure(run: &Run, layout: &Layout<'_>) -> Option<String> {
     if run.plan.policy.reads == ReadPolicy::Open {
         return None;
     }
-    let readable = |program: &PathBuf| program.exists() && unreadable(program, layout).is_none();
+    let readable = |program: &PathBuf| program.exists() && unreadable(program, &layout.rules).is_none();
     let program = candidates(&run.command[0], &run.env).find(readable);
     program.and_then(|program| to_start(&program, run, layout)).or_else(|| {
-        let mut paths = run.command[1..].iter().filter_map(|argument| unreadable(argument.as_ref(), layout));
+        let mut paths = run.command[1..].iter().filter_map(|argument| unreadable(argument.as_ref(), &layout.rules));
         paths.find(|path| layout.rules.closing(path).is_none() && path.is_file()).map(|path| outside(run, &path, &path))
     })
 }
@@ -47,10 +56,10 @@ fn outside(run: &Run, path: &Path, grant: &Path) -> String {
     format!("{} is outside what --read-policy {reads} may read; add -v {}:ro", Printable(path), Quoted(grant))
 }
 
-fn unreadable(path: &Path, layout: &Layout<'_>) -> Option<PathBuf> {
+fn unreadable(path: &Path, rules: &Rules) -> Option<PathBuf> {
     let found = Resolver::default().resolve(&std::path::absolute(path).ok()?);
-    let is_refused = !layout.rules.decide(Access::Read, &found.path).allowed;
-    (is_refused && (found.kind.exists() || layout.rules.closing(&found.path).is_some())).then_some(found.path)
+    let is_refused = !rules.decide(Access::Read, &found.path).allowed;
+    (is_refused && (found.kind.exists() || rules.closing(&found.path).is_some())).then_some(found.path)
 }
 
 fn head(program: &Path) -> Option<Vec<u8>> {
@@ -60,18 +69,18 @@ fn head(program: &Path) -> Option<Vec<u8>> {
 }
 
 /// Whether a shell would take this for a script with no `#!`.
-pub fn is_text(program: &Path) -> bool {
+pub(crate) fn is_text(program: &Path) -> bool {
     head(program).is_some_and(|head| !head.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0))
 }
 
-fn interpreter(program: &Path, run: &Run) -> Option<PathBuf> {
+fn interpreter(program: &Path, env: &[CString]) -> Option<PathBuf> {
     let head = head(program)?;
     let Some(script) = head.strip_prefix(b"#!") else { return elf_loader(&head) };
     let line = script.split(|&byte| byte == b'\n').next()?;
     let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(OsStr::from_bytes);
     let first = Path::new(words.next()?);
     match words.find(|word| !word.as_bytes().starts_with(b"-")).filter(|_| first.ends_with("env")) {
-        Some(name) => candidates(name, &run.env).find(|path| path.exists()),
+        Some(name) => candidates(name, env).find(|path| path.exists()),
         None => Some(first.to_owned()),
     }
 }

@@ -9,14 +9,13 @@ use std::process::{Child, Command, Stdio};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, sockopt};
-use porta_plan::{Effect, EnvRule, Host, Printable, Proxy};
+use porta_plan::{Effect, EnvRule, Printable, Proxy};
 
 use crate::helper::{self, FromProxy, Ready, Request, Setup, TrustFile};
 use crate::platform::Confinement;
-use crate::report::{Denial, Remedy};
+use crate::refusals::Note;
 use crate::{Context, Run, channel, handover, report};
 
-pub const MAX_DENIALS: usize = 1000;
 pub const ENDED_EARLY: &str = "the proxy ended before it was ready";
 pub const HAS_ENDED: &str = "the proxy has ended, so the network is closed";
 pub const ENDED_FIRST: &str = "the proxy ended before the command did, which closed the network";
@@ -66,16 +65,10 @@ impl Drop for ProxyProcess {
 }
 
 /// `None` if the proxy has gone. The inner value is its word that it has started.
-pub fn serve_one(proxy: &UnixStream, note: impl FnOnce(Denial)) -> Option<Option<Result<Ready, String>>> {
+pub fn serve_one(proxy: &UnixStream, note: impl FnOnce(Note)) -> Option<Option<Result<Ready, String>>> {
     match channel::receive(proxy)? {
         FromProxy::Request(request) => helper::answer(proxy, make_socket(&request)),
-        FromProxy::Refused(to) => note(Denial {
-            access: "connect".into(),
-            target: to.to_string(),
-            rule: "the proxy's rules do not allow it".into(),
-            remedy: (!to.host.is_localhost() && matches!(to.host, Host::Name(_)))
-                .then(|| Remedy::new("proxy-allow", to.as_rule())),
-        }),
+        FromProxy::Note(noted) => note(noted),
         FromProxy::Started(started) => return Some(Some(started)),
     }
     Some(None)

@@ -37,9 +37,11 @@ pub struct Report {
     /// The accepted gaps that were open in this run.
     pub gaps: BTreeSet<Gap>,
     pub held: Vec<Held>,
-    /// Whether the sandbox refused the command anything. Known only with `--why`.
+    /// Whether the sandbox refused the command anything. Only with `--why` is it known not to have.
     pub denied: Option<bool>,
     pub denials: Vec<Denial>,
+    /// The allowed hosts that the proxy could not reach, each with the cause.
+    pub unreached: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,12 +68,18 @@ impl Remedy {
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}: {}", self.access, Printable(&self.target), self.rule)?;
-        let Some(Remedy { flag, value }) = &self.remedy else { return Ok(()) };
+        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+    }
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { flag, value } = self;
         let flag = if flag == "mount" { "-v".into() } else { format!("--{flag}") };
         // The command chose the value, and the user may paste it.
         match value.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
-            true => write!(f, "; allow it with {flag} {value}"),
-            false => write!(f, "; allow it with {flag} '{}'", Printable(value.replace('\'', r"'\''"))),
+            true => write!(f, "allow it with {flag} {value}"),
+            false => write!(f, "allow it with {flag} '{}'", Printable(value.replace('\'', r"'\''"))),
         }
     }
 }
@@ -81,6 +89,7 @@ pub struct Held {
     pub path: String,
     /// `None` if it could not be moved, and is still in effect.
     pub moved_to: Option<String>,
+    pub remedy: Option<Remedy>,
 }
 
 impl Report {
@@ -95,6 +104,7 @@ impl Report {
             held: Vec::new(),
             denied: None,
             denials: Vec::new(),
+            unreached: Vec::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use nix::unistd::geteuid;
-use porta_plan::{Lowering, Plan, Printable, Roots, Rule};
+use porta_plan::{Lowering, PROJECT_STATES, Plan, Printable, Root, Roots, Rule, StateFile};
 
 use crate::{Kind, Resolver};
 
@@ -33,14 +33,23 @@ impl Launch {
         };
         let account = account_home();
         let home = home_variable().or_else(|| account.clone()).unwrap_or_else(|| plan.roots.home.to_path_buf());
-        let real_home = Resolver::default().resolve(&home).path;
+        let mut resolver = Resolver::default();
+        let real_home = resolver.resolve(&home).path;
+        let mut roots = Roots::new(&project, &real_home);
+        if plan.policy.files.iter().any(|rule| rule.place.root == Root::State) {
+            // The user may keep these on another disk. Beneath that, a symlink refuses the run.
+            let states = resolver.resolve(&real_home.join(PROJECT_STATES)).path;
+            roots.state = states.join(roots.state.file_name().unwrap_or_default()).into();
+        }
         let mut other_homes: Vec<_> = account.into_iter().chain([plan.roots.home.to_path_buf(), home]).collect();
         other_homes.retain(|other| *other != real_home);
         other_homes.dedup();
 
         let own = env::current_exe().into_iter();
-        let steering =
-            own.flat_map(|own| BINARIES.map(|name| own.with_file_name(name)).into_iter().chain([own])).collect();
+        let binaries = own.flat_map(|own| BINARIES.map(|name| own.with_file_name(name)).into_iter().chain([own]));
+        let is_made = |content: &StateFile| matches!(content, StateFile::Link(target) if roots.bind(target).exists());
+        let links = plan.policy.state_files.iter().filter(|(_, content)| is_made(content));
+        let steering = binaries.chain(links.map(|(link, _)| roots.bind(link))).collect();
         let sockets = match &plan.lowering {
             Lowering::Linux(linux) if linux.hide_bound_sockets => {
                 let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
@@ -51,13 +60,7 @@ impl Launch {
             // The command could move their directories to its own TMPDIR, where it may connect.
             Lowering::Macos(_) => sockets_in_directories_of("/private/tmp".as_ref()),
         };
-        Ok(Self {
-            roots: Roots { project: project.into(), home: real_home.into() },
-            other_homes,
-            steering,
-            sockets,
-            grants: Vec::new(),
-        })
+        Ok(Self { roots, other_homes, steering, sockets, grants: Vec::new() })
     }
 }
 

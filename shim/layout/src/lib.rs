@@ -20,12 +20,12 @@ pub use resolver::{Found, Kind, Resolver, read_limited, read_text};
 pub use suspects::{HELD_SUFFIX, Suspects};
 
 pub struct Layout<'a> {
-    plan: &'a Plan,
+    pub plan: &'a Plan,
     pub launch: &'a Launch,
     /// Each rule's `source` is an index into the plan's file rules.
     pub rules: Rules,
-    /// Git directories outside the mounts that a commit in a mounted worktree or submodule writes.
-    pub git_grants: Vec<PathBuf>,
+    /// Writable, though the plan cannot name them: the git directory of a mounted worktree, a stand-in for /tmp.
+    pub late_grants: Vec<PathBuf>,
     /// Settled at launch: nothing that the command does can move a grant.
     grants: Vec<Rule>,
     repositories: Repositories,
@@ -51,7 +51,7 @@ impl<'a> Layout<'a> {
         grants.retain(|rule| rule.effect != Effect::HideSockets || !allowed.contains(&rule.path));
 
         let mut repositories = Repositories::default();
-        let mut git_grants = Vec::new();
+        let mut late_grants = Vec::new();
         let before = Rules::new(grants.clone());
         for root in before.iter().filter(|rule| rule.effect == Effect::Repositories) {
             repositories.discover(&root.path, &mut resolver)?;
@@ -60,16 +60,26 @@ impl<'a> Layout<'a> {
                 |path: &PathBuf| before.view(path).is_none_or(|view| matches!(view.effect, Effect::Fresh(_)));
             if let Some(path) = outside.filter(unmounted) {
                 grants.push(Rule { path: path.clone(), effect: Effect::Write, source: root.source });
-                git_grants.push(path);
+                late_grants.push(path);
             }
         }
 
         repositories.follow_gitlinks(|_, _| !plan.policy.repository_names.is_empty(), &mut resolver);
 
-        let mut layout = Self { plan, launch, rules: before, git_grants, grants, repositories, resolver };
+        let mut layout = Self { plan, launch, rules: before, late_grants, grants, repositories, resolver };
         layout.find_guards()?;
         layout.check()?;
         Ok(layout)
+    }
+
+    /// For a host on which no mount can give the run a /tmp. The host's is out of reach, and `directory` stands in.
+    pub fn replace_private_tmp(&mut self, directory: &Path) -> Result<(), String> {
+        let private = self.grants.iter_mut().filter(|rule| rule.effect == Effect::Fresh(Fresh::Tmp));
+        private.for_each(|rule| rule.effect = Effect::Unlisted);
+        let path = self.resolve(directory);
+        self.grants.push(Rule { path: path.clone(), effect: Effect::Write, source: None });
+        self.late_grants.push(path);
+        self.find_guards()
     }
 
     /// Looks again for what is closed and protected.
@@ -107,7 +117,7 @@ impl<'a> Layout<'a> {
     fn check(&self) -> Result<(), String> {
         for rule in self.rules.iter() {
             if matches!(rule.effect, Effect::Write | Effect::ReadOnly)
-                && !self.git_grants.contains(&rule.path)
+                && !self.late_grants.contains(&rule.path)
                 && rule.source.is_some_and(|index| self.plan.lowering.files()[index].lookup == Lookup::Required)
                 && let Some(closing) = self.rules.closing(&rule.path)
             {
@@ -194,7 +204,7 @@ fn find_grant(rule: &FileRule, path: &Path, resolver: &mut Resolver) -> Result<O
         (Effect::Socket, Lookup::Required, _) => Err(format!("{shown} is granted as a socket, but is not one")),
         (Effect::Socket, ..) | (_, Lookup::Link, _) => Ok(None),
         // An absent --allow-read still lifts what it names, should that appear.
-        (Effect::Read | Effect::Fresh(_), ..) => Ok(Some(found.path)),
+        (Effect::Read | Effect::Fresh(_), ..) | (_, Lookup::Made, _) => Ok(Some(found.path)),
         (.., kind) => Ok(kind.exists().then_some(found.path)),
     }
 }

@@ -16,6 +16,7 @@ use crate::Refusal;
 pub enum Decision {
     Allow,
     Deny,
+    DenyQuietly,
     Error,
     Substitute,
 }
@@ -39,12 +40,13 @@ impl Audit {
         let (name, verb) = match decision {
             Decision::Allow => ("allow", None),
             Decision::Deny => ("deny", Some("refused")),
+            Decision::DenyQuietly => ("deny", None),
             Decision::Error => ("error", Some("could not reach")),
             Decision::Substitute => ("substitute", Some("sent to")),
         };
         if let Some(verb) = verb {
             let port = if port == 0 { String::new() } else { format!(":{port}") };
-            porta_exec::say(format_args!("{verb} {}{port}: {}", Printable(host), Printable(reason)));
+            porta_exec::say_while_running(format_args!("{verb} {}{port}: {}", Printable(host), Printable(reason)));
         }
         let Some(entries) = &self.0 else { return Ok(()) };
         let ts = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

@@ -18,8 +18,14 @@ const CLOCK_SLACK: Duration = Duration::from_secs(3600);
 const MAX_BUNDLE_BYTES: usize = 8 << 20;
 
 /// These replace a client's trust store, so they name the system's roots as well.
-const BUNDLE_VARIABLES: [&str; 5] =
-    ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"];
+const BUNDLE_VARIABLES: [&str; 6] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "npm_config_cafile",
+];
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
 pub fn cryptography() -> Arc<CryptoProvider> {

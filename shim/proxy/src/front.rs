@@ -63,6 +63,7 @@ async fn handle(
         Ok(endpoint) => endpoint,
         Err(fault) => {
             let shown: String = authority.chars().take(MAX_SHOWN_CHARACTERS).collect();
+            shared.note_denial(&shown, fault, None);
             shared.audit.record(Decision::Deny, &shown, 0, fault).await?;
             return Err(Refusal::malformed(fault));
         }

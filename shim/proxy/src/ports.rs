@@ -3,12 +3,13 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use porta_exec::Context;
+use porta_plan::{Endpoint, Host};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::accept::{self, Sending, Slot};
 use crate::audit::Decision;
 use crate::dial::Route;
-use crate::{Shared, relay};
+use crate::{Refusal, Shared, relay};
 
 fn loopback(port: u16) -> [SocketAddr; 2] {
     [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
@@ -52,7 +53,10 @@ async fn to_host(shared: &Shared, port: u16, client: TcpStream, _slot: Slot, sen
     shared.audit.record(Decision::Allow, "localhost", port, &format!("rule localhost:{port}")).await.ok()?;
     match Route::Direct(loopback(port).into()).dial().await {
         Ok(server) => relay::between(&client, &server, async { Some(Vec::new()) }, sending).await,
-        Err(error) => shared.audit.record(Decision::Error, "localhost", port, &error.to_string()).await.ok()?,
+        Err(error) => {
+            let to = Endpoint { host: Host::Name("localhost".into()), port };
+            shared.refuse(&to, Refusal::unreachable(error)).await;
+        }
     }
     Some(())
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use porta_exec::helper::{self, Ready, Request, Setup};
-use porta_plan::Endpoint;
+use porta_exec::refusals::Note;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 
 pub struct Sandbox {
@@ -32,8 +32,8 @@ impl Sandbox {
         helper::report(&self.socket, ready);
     }
 
-    pub fn note_refused(&self, endpoint: &Endpoint) {
-        helper::note_refused(&self.socket, endpoint);
+    pub fn note(&self, note: Note) {
+        helper::note(&self.socket, note);
     }
 
     /// Blocks, for as long as init takes to make one socket.

@@ -2,7 +2,9 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -19,6 +21,16 @@ pub struct Secret {
     pub bindings: Vec<Binding>,
 }
 
+/// Whether the user has gone without an optional credential, as with a subscription in place of a key.
+pub fn is_left_out(credential: &Credential, roots: &Roots) -> bool {
+    credential.manner.is_optional
+        && match &credential.source {
+            CredentialSource::Env(name) => env::var_os(name).is_none_or(|value| value.is_empty()),
+            CredentialSource::File(place) => roots.bind(place).try_exists().is_ok_and(|exists| !exists),
+            CredentialSource::Command(_) | CredentialSource::Keychain { .. } => false,
+        }
+}
+
 pub fn fetch(name: &str, credential: &Credential, roots: &Roots, writable: &[RawPath]) -> Result<Secret, String> {
     let value =
         read(&credential.source, roots, writable).and_then(|text| match text.trim_start_matches('\u{feff}').trim() {
@@ -30,8 +42,18 @@ pub fn fetch(name: &str, credential: &Credential, roots: &Roots, writable: &[Raw
             value => Ok(value.to_owned()),
         });
     let value = value.context(|| format!("cannot get the credential {name}"))?;
-    let placeholder = format!("porta-cred-{name}-{}", random_hex()?);
+    let fresh = random_hex()?;
+    let kept = credential.manner.is_stable.then(|| kept_or(&fresh, &roots.state.join(format!(".placeholder-{name}"))));
+    let placeholder = format!("{}porta-cred-{name}-{}", credential.manner.prefix, kept.flatten().unwrap_or(fresh));
     Ok(Secret { name: name.to_owned(), placeholder, value, bindings: credential.bindings.iter().cloned().collect() })
+}
+
+/// Kept as a symlink's target, which two runs that start together cannot see half written.
+fn kept_or(fresh: &str, path: &Path) -> Option<String> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent()?).ok()?;
+    let _ = symlink(fresh, path);
+    let kept = path.read_link().ok()?.into_os_string().into_string().ok();
+    kept.filter(|kept| kept.len() == fresh.len() && kept.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 pub fn random_hex() -> Result<String, String> {

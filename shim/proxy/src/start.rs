@@ -49,8 +49,8 @@ fn prepare(sandbox: Sandbox, setup: Setup) -> Result<(&'static Shared, Ready), S
     helper::shield()?;
     // A command that asks for a passphrase can be interrupted. Afterwards, signals are the sandboxed command's.
     SigSet::empty().thread_set_mask().context(|| "cannot unblock signals")?;
-    let secrets =
-        policy.credentials.iter().map(|(name, credential)| secrets::fetch(name, credential, &roots, &writable));
+    let credentials = policy.credentials.iter().filter(|(_, credential)| !secrets::is_left_out(credential, &roots));
+    let secrets = credentials.map(|(name, credential)| secrets::fetch(name, credential, &roots, &writable));
     let secrets = secrets.collect::<Result<Vec<_>, _>>()?;
     SigSet::all().thread_block().context(|| "cannot block signals")?;
 
@@ -80,7 +80,8 @@ fn prepare(sandbox: Sandbox, setup: Setup) -> Result<(&'static Shared, Ready), S
     if has_own_network {
         ports::open(shared)?;
     }
-    if !shared.policy.allow.is_empty() {
+    // With no rule at all it still listens, in order to say which hosts were wanted.
+    if !shared.policy.allow.is_empty() || (shared.policy.host_ports.is_empty() && shared.policy.published.is_empty()) {
         let listener = shared.sandbox.listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).context(|| "cannot listen")?;
         let url = format!("http://porta:{token}@{}", listener.local_addr().context(|| "cannot listen")?);
         front::serve(shared, listener);

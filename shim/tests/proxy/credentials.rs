@@ -232,3 +232,25 @@ fn the_trust_files_are_unwritable_and_gone_afterwards() {
     let lab = lab.with_env("SSL_CERT_FILE", system_roots.to_str().unwrap());
     assert!(lab.python(INTERCEPTED, code).ok().stdout.lines().all(|path| !lab.world.has(path)));
 }
+
+#[test]
+fn a_placeholder_can_have_a_prefix_and_last_and_an_optional_credential_can_be_left_out() {
+    in_own_network!();
+    let lab = Lab::new();
+    let preset =
+        "[[credentials]]\nname = 'API_KEY'\nhosts = ['api.test']\nprefix = 'pat_'\nstable = true\noptional = true\n";
+    std::fs::write(lab.world.project.join("keys.toml"), preset).unwrap();
+    let (flags, script) = (
+        local("--preset keys.toml"),
+        r#"curl -so /dev/null -H "x-api-key: $API_KEY" https://api.test/v1; echo $API_KEY"#,
+    );
+    let [first, second] = [(); 2].map(|()| lab.run(&flags, script).ok().stdout.clone());
+    assert!(first.starts_with("pat_porta-cred-API_KEY-") && first == second, "{first} {second}");
+    assert_eq!(lab.seen("request"), vec![format!("api.test /v1 {VALUE}"); 2]);
+    let [first, second] = [(); 2].map(|()| lab.run(&local(INTERCEPTED), "echo $API_KEY").ok().stdout.clone());
+    assert_ne!(first, second);
+
+    let lab = lab.with_env("API_KEY", "");
+    lab.run(&flags, "echo ${API_KEY-unset}; curl -s https://api.test/v1").ok().prints("unset\nhello");
+    lab.run(&format!("{flags} {INTERCEPTED}"), "true").refused("it is empty");
+}

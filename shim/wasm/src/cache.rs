@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = 2 << 30;
 
 /// `None` where the user has no home to keep it in.
 pub fn compiled(module: &Module, job: &Job, sandbox: &Sandbox) -> Result<Option<PathBuf>, String> {
-    let Some(directory) = directory(&sandbox.home) else { return Ok(None) };
+    let Some(directory) = directory(&sandbox.roots.home) else { return Ok(None) };
     let path = directory.join(key(module, job)?);
     if path.exists() {
         return Ok(Some(path));

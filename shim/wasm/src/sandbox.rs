@@ -25,7 +25,7 @@ pub const GUEST_PREFIX: &str = "PORTA_GUEST_";
 #[derive(Clone)]
 pub struct Sandbox {
     pub plan: Plan,
-    pub home: PathBuf,
+    pub roots: porta_plan::Roots,
     handoff: Handoff,
     own_path: PathBuf,
 }
@@ -49,16 +49,11 @@ impl Sandbox {
         let own_path = std::env::current_exe().context(|| "cannot find porta-wasm")?;
         let manifest = run.command.first().map(|module| std::path::absolute(manifest_of(module.as_ref())));
         let steering = manifest.transpose().context(|| "cannot place the module")?.map(Into::into);
-        Ok(Self {
-            plan,
-            home: roots.home.to_path_buf(),
-            handoff: Handoff { steering, ..run.handoff_onward() },
-            own_path,
-        })
+        Ok(Self { plan, roots: roots.clone(), handoff: Handoff { steering, ..run.handoff_onward() }, own_path })
     }
 
     pub fn bind(&self, place: &porta_plan::Place) -> PathBuf {
-        porta_plan::Roots { home: self.home.clone().into(), ..self.plan.roots.clone() }.bind(place)
+        self.roots.bind(place)
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = Mount> {

@@ -11,7 +11,6 @@ mod tests;
 mod wasm;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use porta_plan::linux::NEWEST_ABI;
 use porta_plan::{Endpoint, Lowering, Place, Plan, Platform, Policy, Roots};
@@ -191,6 +190,6 @@ pub fn side_gains(old: &Side, new: &Side, here: &Roots) -> Vec<Change> {
 
 /// A plan is run on other machines too, where the project may lie inside home or apart from it.
 fn placements(here: &Roots) -> [Roots; 3] {
-    let roots = |project: &str| Roots { project: PathBuf::from(project).into(), home: PathBuf::from("/\0home").into() };
+    let roots = |project: &str| Roots::new(project.as_ref(), "/\0home".as_ref());
     [roots("/\0a/\0b/\0c/\0project"), roots("/\0home/\0b/\0c/\0project"), here.clone()]
 }

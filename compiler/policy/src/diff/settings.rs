@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use porta_plan::{Effect, EnvRule, Lookup, Place, Platform, Policy, ProtectMode, Quoted};
+use porta_plan::{Effect, EnvRule, Lookup, Place, Platform, Policy, Printable, ProtectMode, Quoted};
 
 use super::files::shown;
 use super::{Area, Change};
-use crate::Subject;
+use crate::{Subject, text};
 
 pub fn gains(old: &Policy, new: &Policy) -> Vec<Change> {
     let mut changes = if old.env == new.env { Vec::new() } else { environment(old, new) };
@@ -50,6 +50,10 @@ pub fn gains(old: &Policy, new: &Policy) -> Vec<Change> {
             Subject::File(rule.effect, rule.place.clone()),
         ));
     }
+    for (place, content) in new.state_files.difference(&old.state_files) {
+        let ability = format!("start with {} ({})", shown(place), text::state_file(content));
+        changes.push(Change::new(Area::Command, ability, Subject::StateFile(place.clone())).sideways());
+    }
     if (old.protect_mode, new.protect_mode) == (ProtectMode::Broker, ProtectMode::Mounts) {
         changes.push(Change::new(
             Area::ProtectedNames,
@@ -86,9 +90,11 @@ fn effective(policy: &Policy) -> (BTreeMap<String, &EnvRule>, Vec<&Place>) {
                     .iter()
                     .take(4)
                     .any(|rule| matches!(rule, EnvRule::PassPrefix(start) if name.starts_with(start))) => {}
-            EnvRule::Pass(name) | EnvRule::Secret(name) | EnvRule::LiteralSecret(name) | EnvRule::Set { name, .. } => {
-                _ = variables.insert(name.clone(), rule)
-            }
+            EnvRule::Pass(name)
+            | EnvRule::Secret(name)
+            | EnvRule::LiteralSecret(name)
+            | EnvRule::Set { name, .. }
+            | EnvRule::Path { name, .. } => _ = variables.insert(name.clone(), rule),
         }
     }
     (variables, files)
@@ -106,13 +112,19 @@ fn environment(old: &Policy, new: &Policy) -> Vec<Change> {
             EnvRule::Set { value, .. } => {
                 Change::new(Area::Command, format!("run with {word}={}", Quoted(value)), subject).sideways()
             }
+            EnvRule::Path { prefix, place, .. } => {
+                let ability = format!("run with {word}={}{}", Printable(prefix), shown(place));
+                Change::new(Area::Command, ability, subject).sideways()
+            }
             _ => Change::new(Area::Command, format!("read the secret {word}"), subject).sideways(),
         });
     }
     // A variable can hold a command back, so taking one away is a change like any other.
     for name in old_variables
         .iter()
-        .filter(|(name, rule)| matches!(rule, EnvRule::Set { .. }) && !new_variables.contains_key(*name))
+        .filter(|(name, rule)| {
+            matches!(rule, EnvRule::Set { .. } | EnvRule::Path { .. }) && !new_variables.contains_key(*name)
+        })
         .map(|(name, _)| name)
     {
         changes.push(

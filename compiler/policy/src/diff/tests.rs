@@ -115,7 +115,7 @@ fn assert_nothing_is_gained(old: &Policy, new: &Policy, roots: &Roots, case: &st
             || Place::new(if path.starts_with('/') { Root::Absolute } else { Root::Project }, &path),
             |rest| Place::new(Root::Home, rest),
         );
-        let path: PathBuf = roots.bind(&place).components().collect();
+        let path: std::path::PathBuf = roots.bind(&place).components().collect();
         for access in [Access::Read, Access::Write, Access::Connect] {
             assert!(before.allows(access, &path) || !after.allows(access, &path), "{access:?} {path:?} in {case}");
         }

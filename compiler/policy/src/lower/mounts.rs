@@ -86,6 +86,12 @@ pub fn of_policy(policy: &Policy, platform: Platform, abi: u8) -> Vec<FileRule> 
     list.extend((reads == ReadPolicy::HomeClosed).then(|| rule(Effect::Unlisted, Place::new(Root::Home, ""))));
 
     for mount in files.filter(|rule| rule.effect == Effect::Write) {
+        // Only sandboxed runs use a state directory, so no name in it needs protecting. Those of other projects are closed.
+        if mount.lookup == Lookup::Made {
+            let is_own = mount.place.root == Root::State;
+            list.extend(is_own.then(|| FileRule::new(Effect::Read, mount.place.clone(), Lookup::Made)));
+            continue;
+        }
         list.extend(protected_names.iter().map(|name| rule(Effect::Protect, mount.place.join(name))));
         list.push(rule(Effect::Repositories, mount.place.clone()));
     }

@@ -4,7 +4,7 @@ use porta_plan::{EnvRule, Lookup, Network, env_file};
 
 use super::{Later, Resolver, Subject};
 use crate::Problem;
-use crate::source::{Origin, Spelling};
+use crate::source::{Kind, Origin, Spelling};
 
 const PASSED: [&str; 10] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "COLORTERM", "LANG", "LANGUAGE", "TZ"];
 
@@ -13,6 +13,14 @@ impl Resolver<'_> {
         self.notes.literal_secrets.remove(&name);
         self.later.variables.insert(name.clone(), rule);
         Subject::Variable(name)
+    }
+
+    /// So that `--env-pass` can put the caller's own value in its place.
+    pub(super) fn withdraw_presets_value(&mut self, name: &str) {
+        if self.notes.origins.get(&Subject::Variable(name.into())).is_some_and(|origin| origin.kind() == Kind::Preset) {
+            self.notes.literal_secrets.remove(name);
+            self.later.variables.remove(name);
+        }
     }
 
     pub(super) fn env_file(&mut self, spelling: Spelling, origin: &Origin) -> Subject {

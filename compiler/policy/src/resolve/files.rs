@@ -110,8 +110,20 @@ impl Resolver<'_> {
             self.notes.origins.insert(subject, origin);
         }
         self.unprotect();
-        let in_home = std::mem::take(&mut self.later.in_home);
-        for (path, origin) in if self.policy.reads == ReadPolicy::HomeClosed { in_home } else { Vec::new() } {
+        let is_presets =
+            self.notes.origins.get(&Subject::PrivateTmp).is_some_and(|origin| origin.kind() == Kind::Preset);
+        if is_presets && self.notes.mounts.iter().any(|(path, _)| *path == self.host.locate("/tmp".as_ref()).path) {
+            self.policy.private_tmp = false;
+        }
+        let (in_home, tools) = (std::mem::take(&mut self.later.in_home), std::mem::take(&mut self.later.tools));
+        let reads = self.policy.reads;
+        let in_home = in_home.into_iter().filter(|_| reads == ReadPolicy::HomeClosed);
+        for (path, origin) in in_home.chain(tools.into_iter().filter(|_| reads != ReadPolicy::Open)) {
+            // There it can be read already, and the command could put a symlink to anywhere in its place.
+            let written = self.roots.bind(&self.guarded(&path, &origin));
+            if self.notes.mounts.iter().any(|(mount, writable)| *writable && written.starts_with(mount)) {
+                continue;
+            }
             let subject = self.guard(Effect::System, &path, &origin);
             self.notes.origins.insert(subject, origin);
         }

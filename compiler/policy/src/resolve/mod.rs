@@ -3,6 +3,7 @@
 mod env;
 mod files;
 mod network;
+mod state;
 mod wasm;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +30,8 @@ pub enum Subject {
     File(Effect, Place),
     Name(String),
     RepositoryName(String),
+    StateFile(Place),
+    Quiet(HostRule),
     ClosedName(String),
     /// The `--unprotect` of a name.
     Unprotect(String),
@@ -43,6 +46,7 @@ pub enum Subject {
     HostPort(u16),
     Publish(u16),
     LoopbackOnly,
+    NamedHostsOnly,
     Allow(HostRule),
     Deny(HostRule),
     Resolve(HostRule),
@@ -91,7 +95,7 @@ impl Subject {
     }
 
     fn opens_network(&self) -> bool {
-        self.is_network() && *self != Self::LoopbackOnly
+        self.is_network() && !matches!(self, Self::LoopbackOnly | Self::NamedHostsOnly)
     }
 
     /// Those from `Connect` to `Credential`.
@@ -130,15 +134,22 @@ impl Notes {
 }
 
 pub fn resolve(sources: &[Entries], roots: &Roots, host: &dyn Host, problems: &mut Problems) -> (Policy, Notes) {
-    let has = |test: fn(&Setting) -> bool| {
-        sources.iter().flat_map(|entries| entries.iter()).any(|entry| test(&entry.setting))
-    };
+    let entries = || sources.iter().flat_map(|entries| entries.iter());
+    let has = |test: fn(&Setting) -> bool| entries().any(|entry| test(&entry.setting));
     let is_wasm = has(|setting| matches!(setting, Setting::Wasm(_)))
         && !has(|setting| matches!(setting, Setting::Native | Setting::Command(_)));
     let (policy, notes, later) = Default::default();
     let mut resolver = Resolver { roots, host, problems, policy, notes, later, wasm: is_wasm.then(Default::default) };
     resolver.notes.origins.reserve(sources.iter().map(|entries| entries.len()).sum::<usize>() + LATE_ORIGINS);
-    for Entry { setting, origin } in sources.iter().flat_map(|entries| entries.iter().cloned()) {
+    resolver.place_state(entries());
+    let is_offline = has(|setting| matches!(setting, Setting::NoNet | Setting::LoopbackOnly));
+    // A preset says what its tool would reach. Closing the network takes that away, as a closed path beats a mount.
+    let gives_way = |Entry { setting, origin }: &Entry| {
+        is_offline
+            && origin.kind() == Kind::Preset
+            && matches!(setting, Setting::ProxyAllow(_) | Setting::ProxyDeny(_) | Setting::Credential { .. })
+    };
+    for Entry { setting, origin } in entries().filter(|entry| !gives_way(entry)).cloned() {
         if let Some(subject) = resolver.take(setting, &origin) {
             resolver.notes.origins.insert(subject, origin);
         }
@@ -167,6 +178,9 @@ struct Later {
     default_mount: Option<Origin>,
     unprotected: Vec<(Protected, Origin)>,
     in_home: Vec<(Spelling, Origin)>,
+    tools: Vec<(Spelling, Origin)>,
+    /// Where `--state-dir` puts the state.
+    state: Option<Place>,
     lookup_sockets: Vec<(Place, Origin)>,
     denied_sockets: Vec<Regex>,
     proxy: Proxy,
@@ -186,10 +200,10 @@ impl Resolver<'_> {
                 return Some(Subject::Command);
             }
             Setting::Argument(argument) => self.policy.command.push(argument),
-            Setting::Native => {}
+            Setting::Native | Setting::Init(_) => {}
             Setting::Wasm(setting) => return self.take_wasm(setting, origin),
             Setting::Preset(PresetName::None) => self.notes.presets.push("none".into()),
-            Setting::Preset(PresetName::BuiltIn(name, _)) => self.notes.presets.push(name.into()),
+            Setting::Preset(PresetName::BuiltIn(preset)) => self.notes.presets.push(preset.name.into()),
             Setting::Preset(PresetName::File(path)) => {
                 let place = self.steering(path, origin);
                 self.notes.presets.push(place.to_string())
@@ -211,6 +225,13 @@ impl Resolver<'_> {
                 return Some(Subject::ClosedName(name));
             }
             Setting::InHome(path) => self.later.in_home.push((path, origin.clone())),
+            Setting::Tool(path) => self.later.tools.push((path, origin.clone())),
+            Setting::StateDirectory(_) => {}
+            Setting::State { name, prefix, path } => {
+                let place = self.in_state(&path, origin);
+                return Some(self.variable(name.clone(), EnvRule::Path { name, prefix, place }));
+            }
+            Setting::StateFile(path, content) => return Some(self.state_file(&path, content, origin)),
             Setting::CoverSockets(path) => return Some(self.guard(Effect::HideSockets, &path, origin)),
             Setting::Protect(Protected::Path(path)) => return Some(self.guard(Effect::Protect, &path, origin)),
             Setting::Protect(Protected::Name(name)) => {
@@ -254,6 +275,7 @@ impl Resolver<'_> {
             Setting::AllowPort(port) => return Some(Subject::Connect(port)),
             Setting::AllowBind(port) => return Some(Subject::Bind(port)),
             Setting::LoopbackOnly => return Some(Subject::LoopbackOnly),
+            Setting::NamedHostsOnly => return Some(Subject::NamedHostsOnly),
             Setting::HostPort(port) => {
                 return self.later.proxy.host_ports.insert(port).then_some(Subject::HostPort(port));
             }
@@ -263,6 +285,9 @@ impl Resolver<'_> {
             }
             Setting::ProxyDeny(rule) => {
                 return self.later.proxy.deny.insert(rule.clone()).then_some(Subject::Deny(rule));
+            }
+            Setting::ProxyQuiet(rule) => {
+                return self.later.proxy.quiet.insert(rule.clone()).then_some(Subject::Quiet(rule));
             }
             Setting::ProxyResolve(rule, address) => {
                 self.later.resolved.insert(rule.clone(), address);
@@ -277,11 +302,12 @@ impl Resolver<'_> {
                 self.later.proxy.authorities.insert(place.clone());
                 return Some(Subject::Authority(place));
             }
-            Setting::Credential { name, source, bindings } => {
-                return Some(self.credential(name, source, bindings, origin));
+            Setting::Credential { name, source, bindings, manner } => {
+                return Some(self.credential(name, source, bindings, manner, origin));
             }
             Setting::EnvFile(path) => return Some(self.env_file(path, origin)),
             Setting::EnvPass(name) => {
+                self.withdraw_presets_value(&name);
                 self.later.passed.push(name.clone());
                 return Some(Subject::Variable(name));
             }

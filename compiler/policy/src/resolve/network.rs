@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use porta_plan::{
-    Binding, Credential, CredentialSource, Effect, EnvRule, HostRule, Lookup, Network, Pattern, Word, why_guarded,
+    Binding, Credential, CredentialSource, Effect, EnvRule, HostRule, Lookup, Manner, Network, Pattern, Word,
+    why_guarded,
 };
 use porta_plan::{Host, Place};
 
@@ -17,10 +18,15 @@ impl Resolver<'_> {
         name: String,
         source: Option<CredentialSpelling>,
         bindings: Vec<Binding>,
+        manner: Manner,
         origin: &Origin,
     ) -> Subject {
         let source = source.map(|source| self.credential_source(source, origin));
-        let unsourced = Credential { source: CredentialSource::Env(name.clone()), bindings: BTreeSet::new() };
+        let unsourced = Credential {
+            source: CredentialSource::Env(name.clone()),
+            bindings: BTreeSet::new(),
+            manner: manner.clone(),
+        };
         let credential = self.later.proxy.credentials.entry(name.clone()).or_insert(unsourced.clone());
         match source {
             Some(source) if credential.source != unsourced.source && credential.source != source => {
@@ -30,6 +36,10 @@ impl Resolver<'_> {
             None => {}
         }
         credential.bindings.extend(bindings);
+        credential.manner.is_optional &= manner.is_optional;
+        credential.manner.is_stable |= manner.is_stable;
+        credential.manner.prefix =
+            Some(manner.prefix).filter(|prefix| !prefix.is_empty()).unwrap_or(credential.manner.prefix.clone());
         Subject::Credential(name)
     }
 
@@ -74,16 +84,18 @@ impl Resolver<'_> {
         let has_ports = has(|subject| matches!(subject, Subject::Connect(_)));
         let has_hosts = has(|subject| matches!(subject, Subject::Allow(_) | Subject::Deny(_) | Subject::Credential(_)));
         let has_relays = has(|subject| matches!(subject, Subject::HostPort(_) | Subject::Publish(_)));
-        let [no_net, loopback_only, audits] = [Subject::NoNet, Subject::LoopbackOnly, Subject::Audit]
-            .map(|subject| self.notes.origins.contains_key(&subject));
+        let [no_net, loopback_only, named_only, audits] =
+            [Subject::NoNet, Subject::LoopbackOnly, Subject::NamedHostsOnly, Subject::Audit]
+                .map(|subject| self.notes.origins.contains_key(&subject));
         // With nothing else to go by, an audit file records every host.
-        let has_hosts = has_hosts || (audits && !has_relays && !loopback_only);
+        let has_hosts =
+            has_hosts || (audits && !has_relays && !loopback_only) || (named_only && !no_net && !loopback_only);
 
         for (subject, origin) in &self.notes.origins {
             let is_local =
                 matches!(subject, Subject::HostPort(_) | Subject::Publish(_) | Subject::LoopbackOnly | Subject::Audit);
             let (message, help) = match subject {
-                _ if !subject.is_network() => continue,
+                _ if !subject.is_network() || *subject == Subject::NamedHostsOnly => continue,
                 _ if no_net => ("this cannot stand beside --no-net", "leave one of the two out"),
                 _ if loopback_only && !is_local => {
                     ("this rule leaves the machine, which --loopback-only forbids", "leave one of the two out")
@@ -123,7 +135,7 @@ impl Resolver<'_> {
         self.policy.network = if no_net || self.later.closes_network || (loopback_only && !has_relays) {
             Network::None
         } else if has_hosts || has_relays {
-            self.finish_proxy(has_hosts)
+            self.finish_proxy(has_hosts && !named_only)
         } else if has_ports {
             let connect = ports(|subject| if let Subject::Connect(port) = subject { Some(*port) } else { None });
             let bind = ports(|subject| if let Subject::Bind(port) = subject { Some(*port) } else { None });
@@ -136,9 +148,9 @@ impl Resolver<'_> {
         }
     }
 
-    fn finish_proxy(&mut self, has_hosts: bool) -> Network {
+    fn finish_proxy(&mut self, is_open_by_default: bool) -> Network {
         let mut proxy = std::mem::take(&mut self.later.proxy);
-        if has_hosts && proxy.allow.is_empty() {
+        if is_open_by_default && proxy.allow.is_empty() {
             proxy.allow.insert(HostRule::ANY);
         }
         for (name, credential) in &proxy.credentials {
@@ -147,6 +159,9 @@ impl Resolver<'_> {
                 let origin = self.notes.origins[&Subject::Credential(name.clone())].clone();
                 self.notes.origins.entry(Subject::Allow(host.clone())).or_insert(origin);
             }
+        }
+        if self.policy.explains {
+            proxy.quiet.clear();
         }
         proxy.resolve = std::mem::take(&mut self.later.resolved).into_iter().collect();
         Network::Proxy(proxy.into())

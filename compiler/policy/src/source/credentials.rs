@@ -1,5 +1,6 @@
 //! `[[credentials]]`, the one setting in porta.toml that is a table of its own.
 
+use porta_plan::Manner;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -11,17 +12,20 @@ type Value<'a> = Spanned<DeValue<'a>>;
 
 impl Walk<'_> {
     pub(super) fn credential(&mut self, value: &Value<'_>) -> Option<()> {
-        let table = self.table_of(value, &["name", "from", "hosts"])?;
+        let table = self.table_of(value, &["name", "from", "hosts", "optional", "prefix", "stable"])?;
         let source = table.get("from").map(|from| self.source(from));
         let (Some(name), Some(hosts)) = (table.get("name"), table.get("hosts")) else {
             self.fault(value.span(), Problem::new("a credential needs `name` and `hosts`"));
             return None;
         };
         let bindings = self.each(hosts, hosts::binding);
+        let prefix = table.get("prefix").map_or(Some(String::new()), |prefix| self.parsed(prefix, values::prefix));
+        let [is_optional, is_stable] = ["optional", "stable"].map(|key| self.switch(table.get(key)));
         let setting = Setting::Credential {
             name: self.parsed(name, values::variable)?,
             source: if let Some(source) = source { Some(source?) } else { None },
             bindings: bindings?,
+            manner: Manner { is_optional: is_optional?, is_stable: is_stable?, prefix: prefix? },
         };
         self.entries.push(Entry { setting, origin: self.file.narrow(name.span()) });
         Some(())
@@ -53,6 +57,14 @@ impl Walk<'_> {
                 None
             }
         }
+    }
+
+    fn switch(&mut self, value: Option<&Value<'_>>) -> Option<bool> {
+        let Some(value) = value else { return Some(false) };
+        value.get_ref().as_bool().or_else(|| {
+            self.wrong_type(value, "true or false");
+            None
+        })
     }
 
     fn table_of<'v, 'i>(&mut self, value: &'v Value<'i>, known: &[&str]) -> Option<&'v DeTable<'i>> {

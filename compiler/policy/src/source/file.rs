@@ -14,7 +14,7 @@ use crate::{Host, MAX_FILE_BYTES, Problem, Problems};
 /// Reads the porta.toml at the absolute `path`, which messages call `name`.
 pub fn read_project_file(path: &Path, name: &Path, host: &dyn Host, problems: &mut Problems) -> Vec<Entry> {
     read_file(Kind::Project, path, name, host, problems).unwrap_or_else(|problem| {
-        problems.push(problem.help("`porta init native COMMAND` writes a porta.toml"));
+        problems.push(problem.help("`porta init` writes a porta.toml"));
         Vec::new()
     })
 }
@@ -50,7 +50,7 @@ pub(super) fn read_text(
         // What follows the first fault is mostly its echo.
         walk.fault(error.span().unwrap_or_default(), Problem::new(format!("this is not TOML: {}", error.message())));
     } else if table.is_empty() {
-        let help = "a policy file must say something; `porta init native COMMAND` writes one to start from";
+        let help = "a policy file must say something; `porta init` writes one to start from";
         walk.fault(0..0, Problem::new(format!("{} is empty", file.name())).help(help));
     } else {
         walk.table("", table);
@@ -164,7 +164,11 @@ impl Walk<'_> {
     }
 
     fn variable(&mut self, key: &Key, name: &Spanned<std::borrow::Cow<'_, str>>, value: &Spanned<DeValue<'_>>) {
-        let word = match values::variable(name.get_ref()) {
+        let checked = match key.value_name.starts_with("KEY") || name.get_ref().contains('=') {
+            true => values::variable(name.get_ref()),
+            false => Ok(name.get_ref().to_string()),
+        };
+        let word = match checked {
             Ok(word) => word,
             Err(problem) => return self.fault(name.span(), problem),
         };

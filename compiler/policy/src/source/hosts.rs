@@ -1,6 +1,6 @@
 //! The syntax of hosts, ports and credentials.
 
-use porta_plan::{Binding, Endpoint, Host, HostRule, Pattern};
+use porta_plan::{Binding, Endpoint, Host, HostRule, Manner, Pattern};
 
 use super::Setting;
 use super::values::{self, MAX_VALUE_BYTES, Match, Parsed, Rule};
@@ -75,5 +75,5 @@ pub fn credential(text: &str) -> Parsed {
         || Problem::new("expected NAME=HOST").help("the value is not written here: it comes from your variable NAME");
     let (name, hosts) = text.split_once('=').ok_or_else(usage)?;
     let bindings = values::list(hosts)?.into_iter().map(binding).collect::<Result<_, _>>()?;
-    Ok(Some(Setting::Credential { name: values::variable(name)?, source: None, bindings }))
+    Ok(Some(Setting::Credential { name: values::variable(name)?, source: None, bindings, manner: Manner::default() }))
 }

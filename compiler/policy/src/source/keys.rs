@@ -1,9 +1,9 @@
 //! Every setting, once: its flag, its keys in porta.toml and in presets, and how its value is read.
 
-use porta_plan::Limit;
 use porta_plan::wasm::Budget;
+use porta_plan::{Limit, StateFile};
 
-use super::{Entry, Kind, Origin, Setting, hosts, values, wasm};
+use super::{Entry, Init, Kind, Origin, Setting, hosts, values, wasm};
 use crate::{Problem, Problems};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,14 +64,14 @@ pub static KEYS: &[Key] = {
         key(Many, "DIR[:ro]", values::mount)
             .flag("mount", "Let the command write DIR, or with :ro only read it")
             .short('v')
-            .project("sandbox.mounts"),
+            .any_file("sandbox.mounts"),
         key(Many, "NAME|FILE", values::preset)
-            .flag("preset", "Start from `default`, `none` or a preset file")
+            .flag("preset", "Start from one of `porta presets`, a preset file, or `none`")
             .project("sandbox.preset")
             .preset("extends"),
         key(One, "open|home-closed|strict", values::read_policy)
             .flag("read-policy", "Read all but closed paths; or none of home either; or only mounts and system files")
-            .project("sandbox.read-policy"),
+            .any_file("sandbox.read-policy"),
         key(Many, "PATH", path_setting!(DenyRead))
             .flag("deny-read", "Close a path to reading and writing")
             .project("sandbox.deny-read")
@@ -79,97 +79,115 @@ pub static KEYS: &[Key] = {
             .by_platform(),
         key(Many, "NAME", values::deny_name).preset("read.deny-names").by_platform(),
         key(Many, "PATH", path_setting!(InHome)).preset("read.home").by_platform(),
+        key(Many, "PATH", path_setting!(Tool)).preset("read.tools").by_platform(),
         key(Many, "PATH", path_setting!(AllowRead))
             .flag("allow-read", "Let the command read a path, even a closed one")
-            .project("sandbox.allow-read"),
+            .any_file("sandbox.allow-read"),
         key(Many, "NAME|PATH", |text| Ok(Some(Setting::Protect(values::protected(text)?))))
             .flag("protect", "Keep a name unwritable at the root of each writable mount")
             .project("sandbox.protect")
             .preset("write.protect"),
         key(Many, "NAME|PATH", |text| Ok(Some(Setting::Unprotect(values::protected(text)?))))
             .flag("unprotect", "Lift a protected name, such as .vscode or .git/hooks")
-            .project("sandbox.unprotect"),
+            .any_file("sandbox.unprotect"),
         key(Many, "NAME", |text| Ok(Some(Setting::RepositoryName(values::name(text)?)))).preset("write.repository"),
         key(One, "mounts|broker", values::protect_mode)
             .flag("protect-mode", "With broker, protected names cannot even be created, at some cost to each write")
-            .project("sandbox.protect-mode"),
+            .any_file("sandbox.protect-mode"),
         key(Switch, "", |_| Ok(Some(Setting::Why)))
             .flag("why", "When the run ends, list what was refused and the flag that would allow it")
             .project("sandbox.why"),
         key(Switch, "", |_| Ok(Some(Setting::PrivateTmp)))
             .flag("private-tmp", "Give the run an empty /tmp of its own")
-            .project("sandbox.private-tmp"),
+            .any_file("sandbox.private-tmp"),
+        key(Table, "KEY=DIR", values::state)
+            .flag("state", "Set a variable to a directory that only this project's sandboxed runs use")
+            .any_file("state"),
+        key(One, "DIR", path_setting!(StateDirectory))
+            .flag("state-dir", "Keep those directories, and the presets' caches, here")
+            .any_file("sandbox.state-dir"),
+        key(Table, "DIR/NAME=PATH", |text| values::state_file(text, |path| values::path(path).map(StateFile::Link)))
+            .preset("links"),
+        key(Table, "DIR/NAME=PATH", |text| values::state_file(text, |path| values::path(path).map(StateFile::Copy)))
+            .preset("copies"),
+        key(Table, "DIR/NAME=TEXT", |text| values::state_file(text, |text| Ok(StateFile::Seed(text.into()))))
+            .preset("seeds"),
         key(Many, "PATH", path_setting!(AllowDevice))
             .flag("allow-device", "Open a device, or a directory of devices")
-            .project("sandbox.devices"),
-        key(Switch, "", |_| Ok(Some(Setting::NoNet))).flag("no-net", "Close the network").project("sandbox.no-net"),
+            .any_file("sandbox.devices"),
+        key(Switch, "", |_| Ok(Some(Setting::NoNet))).flag("no-net", "Close the network").any_file("sandbox.no-net"),
         key(Commas, "*:PORT|localhost:PORT", hosts::allow_net)
             .flag("allow-net", "Close the network but for TCP to this port, on every host or on this one")
-            .project("sandbox.network"),
+            .any_file("sandbox.network"),
         key(Commas, "PORT", |text| Ok(Some(Setting::AllowBind(values::port(text)?))))
             .flag("allow-bind", "With --allow-net, let the command listen on a port")
-            .project("sandbox.bind"),
+            .any_file("sandbox.bind"),
         key(Commas, "PORT", |text| Ok(Some(Setting::Publish(values::port(text)?))))
             .flag("publish", "Give the run a network of its own, and show this port of it on your loopback")
-            .project("sandbox.publish"),
+            .any_file("sandbox.publish"),
         key(Switch, "", |_| Ok(Some(Setting::LoopbackOnly)))
             .flag("loopback-only", "Close the network, and refuse any rule that leaves this machine")
-            .project("sandbox.loopback-only"),
+            .any_file("sandbox.loopback-only"),
         key(Commas, "HOST[:PORT]", |text| Ok(Some(Setting::ProxyAllow(hosts::host_rule(text)?))))
             .flag("proxy-allow", "Reach only these hosts, through the proxy; *.example.com matches any depth")
-            .project("proxy.allow"),
+            .any_file("proxy.allow"),
         key(Commas, "HOST[:PORT]", |text| Ok(Some(Setting::ProxyDeny(hosts::host_rule(text)?))))
             .flag("proxy-deny", "Never reach these hosts")
-            .project("proxy.deny"),
+            .any_file("proxy.deny"),
+        key(Commas, "HOST[:PORT]", |text| Ok(Some(Setting::ProxyQuiet(hosts::host_rule(text)?))))
+            .any_file("proxy.quiet"),
+        key(Switch, "", |_| Ok(Some(Setting::NamedHostsOnly)))
+            .flag("named-hosts-only", "Reach no host that a rule does not name, even if none is named")
+            .any_file("proxy.named-hosts-only"),
         key(One, "FILE", path_setting!(ProxyAudit))
             .flag("proxy-audit", "Append each of the proxy's decisions to FILE, as JSON lines")
-            .project("proxy.audit"),
+            .any_file("proxy.audit"),
         key(Many, "HOST=ADDRESS:PORT", hosts::resolve)
             .flag("proxy-resolve", "Have the proxy reach HOST at this address")
-            .project("proxy.resolve"),
+            .any_file("proxy.resolve"),
         key(Many, "FILE", path_setting!(ProxyAuthority))
             .flag("proxy-ca", "Trust the certificate authorities in this PEM file too")
-            .project("proxy.ca"),
+            .any_file("proxy.ca"),
         key(Credentials, "NAME=HOST[/PATH]", hosts::credential)
             .flag("credential", "Give the command a placeholder for your variable NAME, made real only for HOST")
-            .project("credentials"),
+            .any_file("credentials"),
         key(Many, "PATH", path_setting!(AllowUnix))
             .flag("allow-unix", "Open one Unix socket of the host")
-            .project("sandbox.unix"),
+            .any_file("sandbox.unix"),
         key(Many, "REGEX", values::deny_unix)
             .flag("deny-unix", "Keep the host sockets that match closed for the whole run, on any kernel")
             .project("sandbox.deny-unix")
             .preset("unix.deny"),
         key(Many, "PATH", path_setting!(LookupSocket)).preset("unix.lookup").by_platform(),
         key(Many, "PATH", path_setting!(CoverSockets)).preset("unix.cover").by_platform(),
-        key(Table, "KEY=VALUE", values::env).flag("env", "Set a variable").short('e').project("env"),
+        key(Table, "KEY=VALUE", values::env).flag("env", "Set a variable").short('e').any_file("env"),
         key(Many, "FILE", path_setting!(EnvFile))
             .flag("env-file", "Set the variables in a file of KEY=VALUE lines")
-            .project("sandbox.env-file"),
+            .any_file("sandbox.env-file"),
         key(Commas, "NAME", |text| Ok(Some(Setting::EnvPass(values::variable(text)?))))
             .flag("env-pass", "Pass a variable of yours, if it is set")
-            .project("sandbox.env-pass"),
+            .any_file("sandbox.env-pass"),
         key(Table, "KEY[=VALUE]", values::secret)
             .flag("secret", "Set a variable whose value is never stored or shown; KEY alone takes yours")
-            .project("secrets"),
+            .any_file("secrets"),
         key(One, "SECONDS", |text| values::limit(Limit::Timeout, text))
             .flag(Limit::Timeout.name(), "End the run after this long; 0 is no limit")
-            .project("sandbox.timeout"),
+            .any_file("sandbox.timeout"),
         key(One, "SECONDS", |text| values::limit(Limit::MaxCpu, text))
             .flag(Limit::MaxCpu.name(), "Limit the CPU time of each process")
-            .project("sandbox.max-cpu"),
+            .any_file("sandbox.max-cpu"),
         key(One, "COUNT", |text| values::limit(Limit::MaxProcs, text))
             .flag(Limit::MaxProcs.name(), "Limit the run's processes and threads; 1 is the command alone")
-            .project("sandbox.max-procs"),
+            .any_file("sandbox.max-procs"),
         key(One, "MIB", |text| values::limit(Limit::MaxFileSize, text))
             .flag(Limit::MaxFileSize.name(), "Limit the size of each file written")
-            .project("sandbox.max-file-size"),
+            .any_file("sandbox.max-file-size"),
         key(One, "MIB", |text| values::limit(Limit::MaxMemoryMb, text))
             .flag(Limit::MaxMemoryMb.name(), "Limit the memory of the whole run")
-            .project("sandbox.max-memory-mb"),
+            .any_file("sandbox.max-memory-mb"),
         key(Commas, "NAME", values::gap)
             .flag("accept-gap", "Run even where the host cannot enforce this")
-            .project("sandbox.accept-gap"),
+            .any_file("sandbox.accept-gap"),
         key(One, "TARGET", values::target).flag("target", "linux-x86_64, linux-aarch64 or macos [default: this host]"),
         key(Many, "TARGET", values::target).project("plan.targets"),
         key(One, "NUMBER", values::landlock_abi)
@@ -211,6 +229,11 @@ pub static KEYS: &[Key] = {
         key(One, "PROGRAM", wasm::program).project("runtime.command"),
         key(One, "FILE", wasm::module).project("runtime.wasm"),
         key(Many, "ARGUMENT", |text| Ok(Some(Setting::Argument(values::argument(text)?)))).project("args"),
+        key(Many, "NAME", |text| Ok(Some(Setting::Init(Init::Detect(values::name(text)?))))).preset("init.detect"),
+        key(One, "PROGRAM", |text| Ok(Some(Setting::Init(Init::Command(values::program(text)?)))))
+            .preset("init.command"),
+        key(Many, "ARGUMENT", |text| Ok(Some(Setting::Init(Init::Argument(values::argument(text)?)))))
+            .preset("init.args"),
     ]
 };
 
@@ -229,6 +252,10 @@ impl Key {
 
     const fn preset(self, dotted: &'static str) -> Self {
         Self { in_preset: Some(dotted), ..self }
+    }
+
+    const fn any_file(self, dotted: &'static str) -> Self {
+        self.project(dotted).preset(dotted)
     }
 
     const fn by_platform(self) -> Self {

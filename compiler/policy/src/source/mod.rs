@@ -12,12 +12,13 @@ mod wasm;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use porta_plan::{Binding, Gap, HostRule, Limit, ProtectMode, ReadPolicy, System};
+use porta_plan::{Binding, Gap, HostRule, Limit, Manner, ProtectMode, ReadPolicy, StateFile, System};
 
 pub use file::read_project_file;
 pub(crate) use hosts::{binding, host_rule, not_a_port_rule};
 pub use keys::{KEYS, Key, Shape};
 pub use origin::{Kind, Origin};
+pub use presets::{BUILT_IN, BuiltIn};
 pub(crate) use presets::{Entries, with_presets};
 pub use values::port;
 pub use wasm::WasmSetting;
@@ -53,6 +54,19 @@ pub enum Setting {
     AllowRead(Spelling),
     /// Readable under `home-closed`.
     InHome(Spelling),
+    /// Readable under every read policy.
+    Tool(Spelling),
+    /// A variable that names a path in a state directory.
+    State {
+        name: String,
+        prefix: String,
+        path: String,
+    },
+    StateDirectory(Spelling),
+    /// What a launch puts at a path in a state directory.
+    StateFile(String, StateFile<Spelling>),
+    /// For `porta init` alone.
+    Init(Init),
     Protect(Protected),
     Unprotect(Protected),
     RepositoryName(String),
@@ -68,8 +82,10 @@ pub enum Setting {
     HostPort(u16),
     Publish(u16),
     LoopbackOnly,
+    NamedHostsOnly,
     ProxyAllow(HostRule),
     ProxyDeny(HostRule),
+    ProxyQuiet(HostRule),
     ProxyResolve(HostRule, SocketAddr),
     ProxyAudit(Spelling),
     ProxyAuthority(Spelling),
@@ -77,6 +93,7 @@ pub enum Setting {
         name: String,
         source: Option<CredentialSpelling>,
         bindings: Vec<Binding>,
+        manner: Manner,
     },
     AllowUnix(Spelling),
     DenyUnix(regex_lite::Regex),
@@ -97,6 +114,14 @@ pub enum Setting {
     AcceptGap(Gap),
     Target(System),
     LandlockAbi(u8),
+}
+
+#[derive(Clone, Debug)]
+pub enum Init {
+    /// A project that has this file wants the preset.
+    Detect(String),
+    Command(String),
+    Argument(String),
 }
 
 /// A path as it was written.
@@ -124,7 +149,7 @@ pub enum Protected {
 #[derive(Clone, Debug)]
 pub enum PresetName {
     None,
-    BuiltIn(&'static str, &'static str),
+    BuiltIn(&'static BuiltIn),
     File(Spelling),
 }
 

@@ -10,28 +10,51 @@ use porta_plan::ReadPolicy;
 use super::{Entry, Kind, Origin, PresetName, Setting, Spelling, file};
 use crate::{Host, Problem, Problems};
 
-pub(super) const BUILT_IN: &[(&str, &str)] = &[
-    ("default", include_str!("../../../../presets/default.toml")),
-    ("home-closed", include_str!("../../../../presets/home-closed.toml")),
-];
+pub static BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/presets.rs"));
 const MAX_NESTING: usize = 16;
 const MAX_FILES: usize = 256;
 
 /// The entries of one source.
 pub type Entries = Cow<'static, [Entry]>;
 
+#[derive(Debug)]
+pub struct BuiltIn {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+impl BuiltIn {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        BUILT_IN.iter().find(|preset| preset.name == name)
+    }
+
+    /// The comment on its first line.
+    pub fn about(&self) -> &'static str {
+        self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
+    }
+
+    /// Its own, without those of the presets that it extends.
+    pub fn entries(&self, problems: &mut Problems) -> &'static [Entry] {
+        // A diff, a ceiling and the question of trust each compile a second policy.
+        static PARSED: Mutex<BTreeMap<&str, &[Entry]>> = Mutex::new(BTreeMap::new());
+        let parse = || {
+            let name = format!("preset {}", self.name);
+            &*file::read_text(Kind::Preset, name, self.text, Path::new("/"), problems).0.leak()
+        };
+        PARSED.lock().unwrap_or_else(PoisonError::into_inner).entry(self.name).or_insert_with(parse)
+    }
+}
+
 /// Puts the presets' entries before `entries`.
 pub fn with_presets(entries: Vec<Entry>, host: &dyn Host, problems: &mut Problems) -> Vec<Entries> {
     let mut loader = Loader { host, problems, loaded: BTreeSet::new(), chain: Vec::new(), sources: Vec::new() };
     if !entries.iter().any(|entry| matches!(entry.setting, Setting::Preset(_))) {
-        let (name, text) = BUILT_IN[0];
-        loader.built_in(name, text);
+        loader.built_in(BuiltIn::named("default"));
     }
     loader.add(entries.into());
     let closes_home = |entry: &Entry| matches!(entry.setting, Setting::ReadPolicy(ReadPolicy::HomeClosed));
     if loader.sources.iter().any(|entries| entries.iter().any(closes_home)) {
-        let (name, text) = BUILT_IN[1];
-        loader.built_in(name, text);
+        loader.built_in(BuiltIn::named(ReadPolicy::HomeClosed.name()));
     }
     loader.sources
 }
@@ -49,7 +72,7 @@ impl Loader<'_> {
     fn add(&mut self, entries: Entries) {
         for Entry { setting, origin } in entries.iter() {
             match setting {
-                Setting::Preset(PresetName::BuiltIn(name, text)) => self.built_in(name, text),
+                Setting::Preset(PresetName::BuiltIn(preset)) => self.built_in(Some(preset)),
                 Setting::Preset(PresetName::File(path)) => {
                     if let Err(problem) = self.file(path, origin) {
                         self.problems.push(problem.at(origin));
@@ -61,14 +84,9 @@ impl Loader<'_> {
         self.sources.push(entries);
     }
 
-    fn built_in(&mut self, name: &'static str, text: &str) {
-        // A diff, a ceiling and the question of trust each compile a second policy.
-        static PARSED: Mutex<BTreeMap<&str, &[Entry]>> = Mutex::new(BTreeMap::new());
-        if self.loaded.insert(name.into()) {
-            let mut parse =
-                || file::read_text(Kind::Preset, format!("preset {name}"), text, Path::new("/"), self.problems).0;
-            let entries =
-                *PARSED.lock().unwrap_or_else(PoisonError::into_inner).entry(name).or_insert_with(|| parse().leak());
+    fn built_in(&mut self, preset: Option<&BuiltIn>) {
+        if let Some(preset) = preset.filter(|preset| self.loaded.insert(preset.name.into())) {
+            let entries = preset.entries(self.problems);
             self.add(entries.into());
         }
     }
@@ -80,7 +98,7 @@ impl Loader<'_> {
         if !located.exists {
             let name = name.to_string_lossy();
             let problem = Problem::new(format!("`{name}` is neither a built-in preset nor a file"));
-            return Err(problem.suggest(&name, BUILT_IN.iter().map(|(name, _)| *name).chain(["none"])));
+            return Err(problem.suggest(&name, BUILT_IN.iter().map(|preset| preset.name).chain(["none"])));
         }
         if self.chain.contains(&located.path) {
             return Err(Problem::new("this preset extends itself").help("take one `extends` out of the cycle"));

@@ -3,10 +3,9 @@
 use pest::Parser;
 use pest::iterators::Pairs;
 use porta_plan::linux::NEWEST_ABI;
-use porta_plan::{Gap, Limit, ProtectMode, ReadPolicy, System, env_file};
+use porta_plan::{Gap, Limit, ProtectMode, ReadPolicy, StateFile, System, env_file};
 
-use super::presets::BUILT_IN;
-use super::{PresetName, Protected, Setting, Spelling};
+use super::{BuiltIn, PresetName, Protected, Setting, Spelling};
 use crate::Problem;
 
 #[derive(pest_derive::Parser)]
@@ -105,8 +104,8 @@ pub fn protected(text: &str) -> Result<Protected, Problem> {
 }
 
 pub fn preset(text: &str) -> Parsed {
-    let name = match BUILT_IN.iter().find(|(name, _)| *name == text) {
-        Some((name, source)) => PresetName::BuiltIn(name, source),
+    let name = match BuiltIn::named(text) {
+        Some(preset) => PresetName::BuiltIn(preset),
         None if text == "none" => PresetName::None,
         None => PresetName::File(path(text)?),
     };
@@ -197,6 +196,39 @@ pub fn env(text: &str) -> Parsed {
             Err(Problem::new("expected KEY=VALUE").help(format!("to pass your own, use `--env-pass {name}`")))
         }
     }
+}
+
+/// `KEY=DIR`, or `KEY=PREFIX{DIR}`.
+pub fn state(text: &str) -> Parsed {
+    let otherwise = || Problem::new("expected KEY=DIR").help("write `CACHE_DIR=cache`, or `OPTIONS=--cache={cache}`");
+    let found = Match::of(Rule::state, text, MAX_PATH_BYTES, otherwise)?;
+    Ok(Some(Setting::State {
+        name: variable(found.get(Rule::variable).unwrap_or_default())?,
+        prefix: found.get(Rule::prefix).unwrap_or_default().into(),
+        path: state_path(found.get(Rule::in_state).unwrap_or_default())?,
+    }))
+}
+
+fn state_path(text: &str) -> Result<String, Problem> {
+    let problem =
+        || Problem::new("expected a path inside the state directory").help("leave out `~`, `..` and a first `/`");
+    name(text).ok().filter(|_| !text.starts_with('~')).ok_or_else(problem)
+}
+
+/// `DIR/NAME=VALUE`.
+pub fn state_file(text: &str, content: fn(&str) -> Result<StateFile<Spelling>, Problem>) -> Parsed {
+    let (place, value) = text.split_once('=').unwrap_or_default();
+    let place = state_path(place)?;
+    if !place.contains('/') {
+        return Err(Problem::new("this must lie in a directory of the state").help("write `DIR/NAME`"));
+    }
+    Ok(Some(Setting::StateFile(place, content(value)?)))
+}
+
+/// It must read the same in a header, a URL and JSON.
+pub fn prefix(text: &str) -> Result<String, Problem> {
+    let otherwise = || Problem::new("expected a prefix").help("use letters, digits, `.`, `_` and `-`");
+    Match::of(Rule::key_prefix, text, MAX_NAME_BYTES, otherwise).map(|_| text.into())
 }
 
 pub fn secret(text: &str) -> Parsed {

@@ -75,6 +75,7 @@ fn mounts(out: &mut String, linux: &Linux) -> fmt::Result {
             (Effect::Protect, _) => " if-absent=hold",
             (Effect::Close, _) => " if-absent=watch",
             (_, Lookup::Required) => " if-absent=refuse",
+            (_, Lookup::Made) => " if-absent=make",
             _ => " if-absent=skip",
         };
         writeln!(out, "mount {} {}{if_absent}", file_verb(rule), rule.place)?;

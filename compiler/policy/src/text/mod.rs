@@ -8,8 +8,8 @@ use std::fmt::{self, Write};
 use std::mem::ManuallyDrop;
 
 use porta_plan::macos::Macos;
-use porta_plan::{CredentialSource, Lowering, Platform, Printable, Proxy, System, Word};
-use porta_plan::{Effect, EnvRule, FileRule, Fresh, Lookup, Network, Plan, Policy, Quoted, codec};
+use porta_plan::{CredentialSource, Lowering, Manner, Platform, Printable, Proxy, System, Word};
+use porta_plan::{Effect, EnvRule, FileRule, Fresh, Lookup, Network, Plan, Policy, Quoted, StateFile, codec};
 
 use crate::{Subject, Target, lower};
 pub(crate) use linux::refused_on_every_host;
@@ -73,6 +73,9 @@ fn each_rule(policy: &Policy, add: Add<'_>) {
         let subject = || Subject::File(rule.effect, rule.place.clone());
         add(format_args!("{} {}{}", file_verb(rule), rule.place, mark(rule.only)), &subject);
     }
+    for (place, content) in &policy.state_files {
+        add(format_args!("state-file {place} {}", state_file(content)), &|| Subject::StateFile(place.clone()));
+    }
     for closed in &policy.closed_names {
         let subject = || Subject::ClosedName(closed.name.clone());
         add(format_args!("close-name {}{}", Quoted(&closed.name), mark(closed.only)), &subject);
@@ -122,6 +125,7 @@ fn proxy(proxy: &Proxy, add: Add<'_>) {
     add(format_args!("network proxy"), &|| Subject::NoNet);
     proxy.allow.iter().for_each(|rule| add(format_args!("proxy allow {rule}"), &|| Subject::Allow(rule.clone())));
     proxy.deny.iter().for_each(|rule| add(format_args!("proxy deny {rule}"), &|| Subject::Deny(rule.clone())));
+    proxy.quiet.iter().for_each(|rule| add(format_args!("proxy quiet {rule}"), &|| Subject::Quiet(rule.clone())));
     proxy
         .resolve
         .iter()
@@ -138,11 +142,22 @@ fn proxy(proxy: &Proxy, add: Add<'_>) {
     proxy.published.iter().for_each(|&port| add(format_args!("network publish {port}"), &|| Subject::Publish(port)));
     for (name, credential) in &proxy.credentials {
         let source = format!("from {}", credential_source(&credential.source));
+        let Manner { is_optional, is_stable, prefix } = &credential.manner;
+        let prefix = (!prefix.is_empty()).then(|| format!("prefix {}", Quoted(prefix)));
+        let manner = [is_optional.then(|| "optional".into()), is_stable.then(|| "stable".into()), prefix];
         let bindings =
             credential.bindings.iter().map(|binding| format!("to {}{}", binding.host, Printable(&binding.path)));
-        for line in [source].into_iter().chain(bindings) {
+        for line in [source].into_iter().chain(manner.into_iter().flatten()).chain(bindings) {
             add(format_args!("credential {} {line}", Quoted(name)), &|| Subject::Credential(name.clone()));
         }
+    }
+}
+
+pub(crate) fn state_file(content: &StateFile) -> String {
+    match content {
+        StateFile::Link(target) => format!("link {target}"),
+        StateFile::Copy(source) => format!("copy {source}"),
+        StateFile::Seed(text) => format!("seed {}", Quoted(text)),
     }
 }
 
@@ -182,10 +197,11 @@ pub fn effect(effect: Effect) -> &'static str {
 }
 
 /// The word for each kind of file rule that a policy can hold.
-const FILE_VERBS: [(Effect, Lookup, &str); 12] = [
+const FILE_VERBS: [(Effect, Lookup, &str); 13] = [
     (Effect::Device, Lookup::Required, "device"),
     (Effect::ReadOnly, Lookup::Required, "read-only"),
     (Effect::Write, Lookup::Required, "write"),
+    (Effect::Write, Lookup::Made, "state"),
     (Effect::Read, Lookup::Optional, "read"),
     (Effect::Socket, Lookup::Required, "socket"),
     (Effect::Protect, Lookup::Follow, "protect"),
@@ -218,6 +234,8 @@ fn env_rule(rule: &EnvRule, add: Add<'_>) {
         EnvRule::Pass(name) => variable("pass", name, &""),
         EnvRule::PassPrefix(name) => variable("pass", name, &"*"),
         EnvRule::Set { name, value } => variable("set", name, &format_args!("={}", Quoted(value))),
+        EnvRule::Path { name, prefix, place } if prefix.is_empty() => variable("path", name, &format_args!(" {place}")),
+        EnvRule::Path { name, prefix, place } => variable("path", name, &format_args!(" {} {place}", Quoted(prefix))),
         EnvRule::Secret(name) => variable("secret", name, &" from-env"),
         EnvRule::LiteralSecret(name) => variable("secret", name, &" literal"),
         EnvRule::File { place, lookup } => {

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use pest::Parser;
-use porta_plan::{ClosedName, Platform, Printable, ProtectMode, Proxy, ReadPolicy, Root, Word, codec};
+use porta_plan::{
+    ClosedName, Manner, Platform, Printable, ProtectMode, Proxy, ReadPolicy, Root, StateFile, Word, codec,
+};
 use porta_plan::{Credential, CredentialSource, EnvRule, FileRule, Gap, Limit, Lookup, Network, Place, Policy};
 
 use crate::Problem;
@@ -91,7 +93,7 @@ fn words(line: &str) -> Option<Vec<OsString>> {
 
 fn place(word: impl Into<PathBuf>) -> Option<Place> {
     let path = word.into();
-    let roots = [(Root::Home, "$HOME"), (Root::Project, "$PROJECT"), (Root::Absolute, "/")];
+    let roots = [(Root::Home, "$HOME"), (Root::Project, "$PROJECT"), (Root::State, "$STATE"), (Root::Absolute, "/")];
     roots.into_iter().find_map(|(root, name)| Some(Place::new(root, path.strip_prefix(name).ok()?)))
 }
 
@@ -108,6 +110,15 @@ fn add(policy: &mut Policy, raw: &[OsString]) -> Option<()> {
         ["protect-name", name] => _ = policy.protected_names.insert(name.into()),
         ["protect-in-git", name] => _ = policy.repository_names.insert(name.into()),
         ["protect-source", _] => _ = policy.sources.insert(last_place()?),
+        ["state-file", _, "link", _] => {
+            _ = policy.state_files.insert((place(&raw[1])?, StateFile::Link(last_place()?)))
+        }
+        ["state-file", _, "copy", _] => {
+            _ = policy.state_files.insert((place(&raw[1])?, StateFile::Copy(last_place()?)))
+        }
+        ["state-file", _, "seed", text] => {
+            _ = policy.state_files.insert((place(&raw[1])?, StateFile::Seed(text.into())))
+        }
         ["inert-git-config", key] => policy.inert_git_config.push(key.into()),
         ["why"] => policy.explains = true,
         ["tmp", which @ ("private" | "host")] => policy.private_tmp = which == "private",
@@ -128,6 +139,9 @@ fn add(policy: &mut Policy, raw: &[OsString]) -> Option<()> {
         ["env", "set", both] => policy
             .env
             .push(both.split_once('=').map(|(name, value)| EnvRule::Set { name: name.into(), value: value.into() })?),
+        ["env", "path", name, ref prefix @ .., _] if prefix.len() < 2 => {
+            policy.env.push(EnvRule::Path { name: name.into(), prefix: prefix.concat(), place: last_place()? })
+        }
         ["env", "secret", name, "from-env"] => policy.env.push(EnvRule::Secret(name.into())),
         ["env", "secret", name, "literal"] => policy.env.push(EnvRule::LiteralSecret(name.into())),
         ["wasm", ref rule @ ..] => super::wasm::read(policy.wasm.get_or_insert_default(), rule, last_place())?,
@@ -172,6 +186,7 @@ fn add_to_proxy(proxy: &mut Proxy, words: &[&str], raw: &[OsString]) -> Option<(
         ["network", "publish", port] => _ = proxy.published.insert(port.parse().ok()?),
         ["proxy", "allow", rule] => _ = proxy.allow.insert(host_rule(rule).ok()?),
         ["proxy", "deny", rule] => _ = proxy.deny.insert(host_rule(rule).ok()?),
+        ["proxy", "quiet", rule] => _ = proxy.quiet.insert(host_rule(rule).ok()?),
         ["proxy", "resolve", rule, address] => {
             let entry = (host_rule(rule).ok()?, address.parse().ok()?);
             proxy.resolve.insert(proxy.resolve.partition_point(|earlier| *earlier < entry), entry);
@@ -179,6 +194,9 @@ fn add_to_proxy(proxy: &mut Proxy, words: &[&str], raw: &[OsString]) -> Option<(
         ["proxy", "ca", _] => _ = proxy.authorities.insert(place(&raw[2])?),
         ["proxy", "audit", _] => proxy.audit = Some(place(&raw[2])?),
         ["credential", name, "to", to] => _ = proxy.credentials.get_mut(name)?.bindings.insert(binding(to).ok()?),
+        ["credential", name, "optional"] => proxy.credentials.get_mut(name)?.manner.is_optional = true,
+        ["credential", name, "stable"] => proxy.credentials.get_mut(name)?.manner.is_stable = true,
+        ["credential", name, "prefix", prefix] => proxy.credentials.get_mut(name)?.manner.prefix = prefix.into(),
         ["credential", name, "from", ref source @ ..] => {
             let word = |word: &OsString| match word.as_encoded_bytes().strip_prefix(b"path:") {
                 Some(path) => place(OsString::from_vec(path.into())).map(Word::Path),
@@ -194,7 +212,9 @@ fn add_to_proxy(proxy: &mut Proxy, words: &[&str], raw: &[OsString]) -> Option<(
                 }
                 _ => return None,
             };
-            proxy.credentials.insert(name.into(), Credential { source, bindings: [].into() });
+            proxy
+                .credentials
+                .insert(name.into(), Credential { source, bindings: [].into(), manner: Manner::default() });
         }
         _ => return None,
     }

@@ -78,7 +78,7 @@ impl<'a> Files<'a> {
             self.guard_at(&fold(path), replace).map(Some)
         };
         let Some(rule) = refusing else { return Ok(if duties.writes { Right::Broker } else { Right::Kernel }) };
-        if duties.explains && (duties.writes || !verdict.allowed) && would_work() {
+        if (duties.writes || !verdict.allowed) && would_work() {
             explain::file(self.assignment, Access::Write, path, rule);
         }
         Err(Errno::EACCES)

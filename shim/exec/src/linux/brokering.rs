@@ -1,6 +1,6 @@
 //! What init gives the broker, and how it starts it. The broker's own code is only in `porta-broker`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -19,8 +19,7 @@ pub use super::processes::children;
 pub use super::ruleset::Granted;
 use super::{Failure, command, sys};
 use crate::Context;
-use crate::proxy::MAX_DENIALS;
-use crate::report::Denial;
+use crate::refusals::{Note, Refusals};
 
 /// Answers the calls that arrive on the descriptor, until there are no more.
 pub type Serve = fn(Assignment, OwnedFd);
@@ -61,7 +60,7 @@ pub struct Assignment {
 /// What init and the broker tell each other.
 #[derive(Default)]
 pub struct Findings {
-    denials: Mutex<BTreeSet<Denial>>,
+    refusals: Mutex<Refusals>,
     /// The run's own entries in the host's /dev/shm, with their inodes.
     made: Mutex<BTreeMap<PathBuf, u64>>,
     /// The guards as init last found them, until the broker has taken them.
@@ -77,15 +76,12 @@ fn inode(path: &Path) -> Option<u64> {
 }
 
 impl Findings {
-    pub fn note_denial(&self, denial: Denial) {
-        let mut denials = lock(&self.denials);
-        if denials.len() < MAX_DENIALS {
-            denials.insert(denial);
-        }
+    pub fn note(&self, note: Note) {
+        lock(&self.refusals).note(note);
     }
 
-    pub fn denials(&self) -> Vec<Denial> {
-        lock(&self.denials).iter().cloned().collect()
+    pub fn take_refusals(&self) -> Refusals {
+        std::mem::take(&mut lock(&self.refusals))
     }
 
     pub fn note_refreshed(&self, rules: &Rules) {

@@ -28,7 +28,8 @@ use super::terminal::Terminal;
 use super::watch::Watch;
 use super::{Failure, Mode, notices, proxy, question, ruleset};
 use crate::report::{Outcome, Report};
-use crate::{Context, Run, channel, hold, limits, say};
+use crate::scratch::Scratch;
+use crate::{Context, Run, channel, hold, say_while_running, summary};
 
 /// Most commands end before this, and pay nothing for upkeep.
 const SETTLING: Duration = Duration::from_millis(10);
@@ -54,6 +55,7 @@ struct Running<'a> {
     gaps: BTreeSet<Gap>,
     /// Until it dies.
     proxy: Option<&'a UnixStream>,
+    _scratch: Option<Scratch>,
     /// When upkeep starts, until it has.
     settles: Option<Instant>,
 }
@@ -88,13 +90,17 @@ impl<'a> Init<'a> {
 
         let ceilings = Ceilings::prepare(&run.plan.policy.limits, self.cgroup, mode, broker.is_some())?;
         let mut layout = Layout::new(&run.plan, &run.launch)?;
+        let needs_scratch = run.plan.policy.private_tmp && matches!(mode, Mode::NoNamespaces(_));
+        let scratch = needs_scratch.then(Scratch::new).transpose()?;
+        scratch.iter().try_for_each(|scratch| layout.replace_private_tmp(&scratch.tmp()))?;
         let gaps = notices::open_gaps(run, mode, &layout)?;
         let mut mounts = mode.has_namespaces().then(|| self.mount(&layout)).transpose()?;
         let mut build = |plan| ruleset::build(plan, &mut layout, &run.launch.roots, mode.has_namespaces());
         let (ruleset, granted) = build(&confinement.landlock)?;
         let brokers_ruleset = broker.map(|(broker, _)| build(&broker.landlock)).transpose()?;
         let met = self.proxy.map(|proxy| self.meet_proxy(proxy, mounts.as_mut(), published)).transpose()?;
-        let (env, proxy) = met.unzip();
+        let (mut env, proxy) = met.unzip();
+        scratch.iter().for_each(|scratch| scratch.name_in(env.get_or_insert_with(|| run.env.clone())));
         notices::before_run(run, mode, &layout, &gaps);
 
         // Init always leaves the caller's process group, so that it survives a SIGKILL sent there. The command leaves
@@ -146,6 +152,7 @@ impl<'a> Init<'a> {
             ceilings,
             gaps,
             proxy: self.proxy,
+            _scratch: scratch,
             settles: Some(Instant::now() + SETTLING),
         })
     }
@@ -199,18 +206,14 @@ impl<'a> Init<'a> {
         let kept =
             asks && !suspects.is_empty() && question::user_keeps(&suspects, self.terminal, self.signals, self.socket);
         if !kept {
-            watch.held.extend(suspects.iter().filter_map(|path| hold::hold(path)));
+            watch.held.extend(suspects.iter().filter_map(|path| hold::hold(path, &self.run.plan.policy)));
         }
         self.cgroup.inspect(|cgroup| cgroup.remove());
 
-        hold::announce(&watch.held);
-        limits::announce(self.run, &report);
-        if self.run.plan.policy.explains {
-            report.denials = findings.denials();
-            report.denied = Some(!report.denials.is_empty());
-        }
-        crate::notices::after_run(self.run, &watch.layout, &report);
+        proxy.inspect(|socket| proxy::take_last_notes(socket, |note| findings.note(note)));
+        findings.take_refusals().put_in(&mut report, self.run.plan.policy.explains);
         (report.gaps, report.held) = (gaps, watch.held);
+        summary::print(self.run, &watch.layout, &report);
         // The caller is waiting, and this process is about to end.
         std::mem::forget(watch.layout);
         report
@@ -230,12 +233,10 @@ impl<'a> Init<'a> {
                 processes::ready([self.signals.as_fd(), self.socket.as_fd(), from_proxy.as_fd()], pause);
             if running
                 .proxy
-                .take_if(|socket| {
-                    has_request && proxy::serve_one(socket, |denial| running.findings.note_denial(denial)).is_none()
-                })
+                .take_if(|socket| has_request && proxy::serve_one(socket, |note| running.findings.note(note)).is_none())
                 .is_some()
             {
-                say(proxy::HAS_ENDED);
+                say_while_running(proxy::HAS_ENDED);
             }
             if has_signal && let Some(report) = self.take_signals(running) {
                 let is_attended = report.outcome == Outcome::Exited;

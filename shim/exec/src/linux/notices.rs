@@ -44,7 +44,7 @@ pub(super) fn open_gaps(run: &Run, mode: Mode<'_>, layout: &Layout<'_>) -> Resul
 }
 
 pub(super) fn before_run(run: &Run, mode: Mode<'_>, layout: &Layout<'_>, gaps: &BTreeSet<Gap>) {
-    crate::notices::accepted(gaps);
+    crate::summary::accepted(gaps);
     for rule in run.plan.policy.files.iter().filter(|rule| rule.effect == Effect::Write) {
         let path = run.launch.roots.bind(&rule.place);
         if layout.rules.writes_host(&path) && belongs_to_another(&path) {

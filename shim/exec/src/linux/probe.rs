@@ -12,12 +12,14 @@ use super::namespaces::{self, Identity};
 use super::{brokering, mounts, sys};
 use crate::{Context, channel, handover};
 
+const NESTED: &str = "Inside a porta run, its rules hold: start the command without porta, or start porta outside.";
+
 pub fn landlock_abi() -> Result<u8, String> {
     match sys::landlock_abi() {
         Ok(abi) => Ok(abi.try_into().unwrap_or(u8::MAX)),
         Err(Errno::EOPNOTSUPP) => Err("Landlock is turned off; add `landlock` to the kernel's `lsm=` parameter".into()),
         Err(errno) => {
-            Err(format!("Landlock is not available ({errno}); it needs Linux 5.13, and no filter against it"))
+            Err(format!("Landlock is not available ({errno}); it needs Linux 5.13, and no filter against it. {NESTED}"))
         }
     }
 }
@@ -65,7 +67,9 @@ pub fn namespace_remedy() -> &'static str {
     let is = |file: &str, value: &str| {
         std::fs::read_to_string(Path::new("/proc/sys").join(file)).is_ok_and(|text| text.trim() == value)
     };
-    if porta_layout::is_in_container() {
+    if std::fs::read_to_string("/proc/1/comm").is_ok_and(|name| name.starts_with("porta-")) {
+        NESTED
+    } else if porta_layout::is_in_container() {
         "The container's seccomp profile and its masked /proc must both allow them."
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         "AppArmor restricts them; `sudo porta setup` allows them for porta alone."

@@ -11,6 +11,7 @@ use super::messages::Forward;
 use super::processes;
 use crate::helper::{Ready, TrustFile};
 pub use crate::proxy::*;
+use crate::refusals::Note;
 use crate::{Context, channel};
 
 /// Serves the proxy until it is ready.
@@ -29,6 +30,13 @@ pub fn await_ready(proxy: &UnixStream, supervisor: &UnixStream) -> Result<Ready,
             return started;
         }
     }
+}
+
+/// The proxy notes a refusal before it answers, so what the command saw is waiting here. It may go on noting more.
+pub fn take_last_notes(proxy: &UnixStream, note: impl Fn(Note)) {
+    const MAX_WAITING: usize = 10_000;
+    let is_waiting = || processes::ready([proxy.as_fd()], Some(std::time::Duration::ZERO)) == [true];
+    let _ = (0..MAX_WAITING).all(|_| is_waiting() && serve_one(proxy, &note).is_some());
 }
 
 /// With no mount of our own to put it on. The broker lets the command read it, and nothing else.

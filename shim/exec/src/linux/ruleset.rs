@@ -72,7 +72,7 @@ pub fn build(
     for (grant, path) in plan.paths.iter().zip(&paths) {
         builder.grant_unless_guarded(path, grant)?;
     }
-    for path in &layout.git_grants {
+    for path in &layout.late_grants {
         let whole = PathGrant {
             place: Place::absolute(path),
             lookup: Lookup::Required,

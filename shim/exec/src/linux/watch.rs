@@ -68,7 +68,7 @@ impl<'a> Watch<'a> {
         }
         self.layout.refresh()?;
         let urgent = self.suspects.urgent(&self.layout);
-        self.held.extend(urgent.iter().filter_map(|path| hold::hold(path)));
+        self.held.extend(urgent.iter().filter_map(|path| hold::hold(path, &self.layout.plan.policy)));
         match &self.broker {
             Some(findings) => findings.note_refreshed(&self.layout.rules),
             None => self.suspects.update(&self.layout),

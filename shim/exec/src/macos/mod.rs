@@ -9,16 +9,15 @@ mod supervisor;
 #[allow(unsafe_code)]
 pub(crate) mod sys;
 
-use std::ffi::CString;
-
 use porta_layout::{Layout, Suspects};
 use porta_plan::macos::{self, Macos, OfRun};
 use porta_plan::{Lowering, Plan};
 
 use crate::proxy::{self, ProxyProcess};
+use crate::refusals::{Note, Refusals};
 use crate::report::{Report, ReportFile};
-use crate::{Context, Run, hold, limits, notices, violations};
-use scratch::Scratch;
+use crate::scratch::Scratch;
+use crate::{Run, hold, summary, violations};
 use supervisor::Supervisor;
 
 /// A profile.
@@ -36,7 +35,8 @@ pub(crate) fn run(run: &mut Run, report_file: Option<ReportFile>) -> u8 {
 }
 
 fn launch(run: &mut Run, supervisor: &mut Supervisor) -> Result<Report, String> {
-    let scratch = Scratch::new().context(|| "cannot make the run's temporary directory")?;
+    let scratch = Scratch::new()?;
+    let mark = scratch.mark();
     run.launch.grants.extend(scratch.grants());
     let (run, macos) = (&*run, lowering(&run.plan)?);
     let policy = &run.plan.policy;
@@ -51,31 +51,30 @@ fn launch(run: &mut Run, supervisor: &mut Supervisor) -> Result<Report, String> 
         proxy_port = proxy::address(&ready).map(|address| address.port());
         env = proxy::environment(run, ready, |file| scratch.publish(file))?;
     }
-    let own_directory = CString::new(format!("TMPDIR={}", scratch.tmp().display())).unwrap_or_default();
-    env.iter_mut().filter(|variable| **variable == c"TMPDIR=/tmp").for_each(|tmp| tmp.clone_from(&own_directory));
-    let of_run = OfRun { directory: Some(&scratch.tmp()), proxy_port, mark: Some(&scratch.mark) };
+    scratch.name_in(&mut env);
+    let of_run = OfRun { directory: Some(&scratch.tmp()), proxy_port, mark: Some(&mark) };
     let profile = macos::profile(macos, policy, &layout.rules, &of_run).map_err(|error| error.to_string())?;
 
-    notices::accepted(&macos.gaps);
+    summary::accepted(&macos.gaps);
     let command = match command::spawn(run, &env, &profile, &layout)? {
         Ok(command) => command,
         Err(not_started) => return Ok(not_started),
     };
     proxy.iter_mut().for_each(|proxy| proxy.has_served = true);
-    let mut report = supervisor.see_out(command, &scratch.mark, policy, proxy.as_ref().map(|proxy| &proxy.socket));
+    let mut refusals = Refusals::default();
+    let mut report =
+        supervisor.see_out(command, &mark, policy, proxy.as_ref().map(|proxy| &proxy.socket), &mut refusals);
 
     suspects.forget_exact_spellings();
-    report.held = suspects.found(&layout).iter().filter_map(|path| hold::hold(path)).collect();
+    report.held = suspects.found(&layout).iter().filter_map(|path| hold::hold(path, policy)).collect();
     report.gaps.clone_from(&macos.gaps);
-    hold::announce(&report.held);
-    limits::announce(run, &report);
-    if policy.explains {
-        let lines = log::violations(&scratch.mark, supervisor.started.elapsed());
-        report.denials.extend(violations::denials(lines.as_deref().unwrap_or_default(), policy, &layout.rules));
-        // Without the log, an empty list says nothing.
-        report.denied = Some(!report.denials.is_empty()).filter(|&denied| denied || lines.is_some());
+    let lines = policy.explains.then(|| log::violations(&mark, supervisor.started.elapsed())).flatten();
+    for denial in violations::denials(lines.as_deref().unwrap_or_default(), policy, &layout.rules) {
+        refusals.note(Note::Denied(denial));
     }
-    notices::after_run(run, &layout, &report);
+    // Without the log, an empty list says nothing.
+    refusals.put_in(&mut report, lines.is_some());
+    summary::print(run, &layout, &report);
     Ok(report)
 }
 

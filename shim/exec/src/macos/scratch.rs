@@ -1,37 +1,18 @@
-//! A directory for one run: its `TMPDIR`, and the files that the proxy gives it. No other run may write there.
+//! What macOS keeps in the run's own directory, beside its `TMPDIR`: the files that the proxy gives it.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::PathBuf;
 
 use porta_plan::{Effect, Rule};
 
 use crate::Context;
 use crate::helper::TrustFile;
-
-/// Short, because a socket's path has only 104 bytes.
-const PARENT: &str = "/private/var/tmp";
-
-pub struct Scratch {
-    top: PathBuf,
-    /// Random, and the directory's name too.
-    pub mark: String,
-}
+use crate::scratch::Scratch;
 
 impl Scratch {
-    pub fn new() -> io::Result<Self> {
-        let mut random = [0; 8];
-        File::open("/dev/urandom")?.read_exact(&mut random)?;
-        let mark = format!("porta-{:016x}", u64::from_ne_bytes(random));
-        let top = PathBuf::from(PARENT).join(&mark);
-        DirBuilder::new().mode(0o700).create(&top)?;
-        let scratch = Self { top, mark };
-        fs::create_dir(scratch.tmp()).map(|()| scratch)
-    }
-
-    pub fn tmp(&self) -> PathBuf {
-        self.top.join("tmp")
+    /// What tells this run's processes and log lines from any other's.
+    pub fn mark(&self) -> String {
+        self.top.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     /// With the caller's terminal, which programs open again by its name.
@@ -45,11 +26,5 @@ impl Scratch {
     pub fn publish(&self, file: &TrustFile) -> Result<PathBuf, String> {
         let path = self.top.join(&file.name);
         fs::write(&path, &file.text).context(|| format!("cannot write {}", path.display())).map(|()| path)
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.top);
     }
 }

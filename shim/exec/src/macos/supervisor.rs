@@ -14,9 +14,10 @@ use porta_plan::{Limit, Policy};
 
 use super::sys;
 use crate::helper::Ready;
+use crate::refusals::Refusals;
 use crate::report::{Outcome, Report};
 use crate::sys::{Status, kill, set_ignored, wait};
-use crate::{Context, limits, proxy, say};
+use crate::{Context, limits, proxy, say_while_running};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 #[rustfmt::skip]
@@ -57,18 +58,24 @@ impl Supervisor {
     }
 
     /// Returns when no process of the run is left.
-    pub fn see_out(&mut self, command: Pid, mark: &str, policy: &Policy, mut proxy: Option<&UnixStream>) -> Report {
+    pub fn see_out(
+        &mut self,
+        command: Pid,
+        mark: &str,
+        policy: &Policy,
+        mut proxy: Option<&UnixStream>,
+        refusals: &mut Refusals,
+    ) -> Report {
         let timeout = policy.limits.get(&Limit::Timeout).map(|&seconds| Duration::from_secs(seconds.into()));
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
         let max_bytes = policy.limits.get(&Limit::MaxMemoryMb).map(|&mib| u64::from(mib) << 20);
         let mut sample = max_bytes.map(|_| Instant::now());
-        let (mut denials, mut error) = (BTreeSet::new(), None);
+        let mut error = None;
         let report = loop {
             let has_request = self.wait_for(proxy, deadline.into_iter().chain(sample).min());
-            let note =
-                |denial| denials.extend((policy.explains && denials.len() < proxy::MAX_DENIALS).then_some(denial));
+            let note = |note| refusals.note(note);
             if proxy.take_if(|socket| has_request && proxy::serve_one(socket, note).is_none()).is_some() {
-                say(proxy::HAS_ENDED);
+                say_while_running(proxy::HAS_ENDED);
                 error = Some(proxy::ENDED_FIRST.into());
             }
             self.pass_on_signals(command);
@@ -88,7 +95,7 @@ impl Supervisor {
             }
         };
         end_processes(mark);
-        Report { denials: Vec::from_iter(denials), error, ..report }
+        Report { error, ..report }
     }
 
     /// Until a signal comes, or `until`. Returns whether the proxy has something to say.

@@ -98,7 +98,7 @@ fn rights_of(rule: &FileRule, lowering: Lowering<'_>) -> u64 {
     let Lowering { namespaces, policy, .. } = lowering;
     match rule.effect {
         _ if rule.lookup == Lookup::Link => 0,
-        Effect::Fresh(Fresh::Shm | Fresh::Proc) if !namespaces && lowering.may_use_broker => 0,
+        Effect::Fresh(Fresh::Shm | Fresh::Proc | Fresh::Tmp) if !namespaces && lowering.may_use_broker => 0,
         Effect::Write | Effect::Fresh(Fresh::Shm | Fresh::Tmp) => rights::WRITE,
         Effect::ReadOnly | Effect::Read | Effect::System => rights::READ,
         Effect::Socket => rights::RESOLVE_UNIX,

@@ -118,7 +118,7 @@ impl Lowering<'_> {
             (Gap::HostProcesses, has_neither),
             (Gap::HostSockets, has_neither && self.abi < abi::RESOLVE_UNIX),
             (Gap::NetworkPorts, has_neither && self.has_port_rules()),
-            (Gap::PrivateTmp, !self.namespaces && self.policy.private_tmp),
+            (Gap::PrivateTmp, has_neither && self.policy.private_tmp),
             (Gap::Proxy, has_neither && matches!(self.policy.network, Network::Proxy(_))),
             (
                 Gap::UnauditedPorts,

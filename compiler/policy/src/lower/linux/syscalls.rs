@@ -72,6 +72,10 @@ impl Refusals {
 
 pub fn refusals(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
     let mut list = Refusals(Vec::new());
+    if lowering.duties().is_some_and(|duties| duties.explains) {
+        // The broker refuses these too, and can say so.
+        ["clone", "unshare"].iter().for_each(|name| list.add(name, &[has_any(0, CLONE_NEW_ANY)], Answer::Broker));
+    }
     FORBIDDEN.iter().for_each(|name| list.add(name, &[], Errno::EPERM));
     OPAQUE.iter().for_each(|name| list.add(name, &[], Errno::ENOSYS));
     list.add("clone", &[has_any(0, CLONE_NEW_ANY)], Errno::EPERM);

@@ -1,0 +1,94 @@
+//! The built-in presets, and how presets compose.
+
+use crate::support::World;
+
+#[test]
+fn every_listed_preset_prints_runs_and_survives_its_lock() {
+    let world = World::new();
+    let listing = world.sh("porta presets").ok().stdout.clone();
+    let names: Vec<_> = listing.lines().map(|line| line.split(' ').next().unwrap()).collect();
+    assert!(names.len() >= 19, "{listing}");
+    for name in names {
+        let script = format!(
+            r#"set -e; rm -f porta.*; porta presets {name} > ../{name}.toml
+            printf '[runtime]\ncommand = "true"\n[sandbox]\npreset = "{name}"\n[plan]\ntargets = ["linux-x86_64", "macos"]\n' > porta.toml
+            porta compile --lock; porta diff porta.plan porta.toml; porta diff porta.toml porta.plan; porta up $MODE --trust
+            sed -i 's|"{name}"|"../{name}.toml"|' porta.toml; porta diff porta.plan porta.toml"#
+        );
+        assert_eq!(world.sh(&script).ok().stderr, "", "{name}");
+    }
+    world.sh("porta presets agnet").refused("did you mean `agent`?");
+}
+
+#[test]
+fn the_agent_preset_closes_home_and_what_steers_other_agents() {
+    let world = World::new().with("git init -q; mkdir ~/sibling; echo KEY=1 > ~/sibling/.env; echo own > .env");
+    world.run("-v . --preset agent", "cat .env && echo x > f && git add f && git commit -qm x").ok().prints("own");
+    for attempt in ["cat ~/sibling/.env", "echo >> .env", "echo > AGENTS.md", "mkdir -p .claude/rules"] {
+        world.run("-v . --preset agent", attempt).denied();
+        world.run("-v .", attempt).ok();
+    }
+}
+
+#[test]
+fn the_ci_preset_passes_what_names_the_build_and_no_token() {
+    let world = World::new();
+    let run = |preset| {
+        let caller = "CI=true GITHUB_SHA=abc GITHUB_TOKEN=t GITHUB_ENV=e CI_JOB_TOKEN=t";
+        world.sh(&format!("{caller} porta run $MODE --preset {preset} -- env | grep '^CI\\|^GITHUB'"))
+    };
+    run("ci").prints("CI=true\nGITHUB_SHA=abc");
+    run("default").prints("");
+}
+
+#[test]
+fn presets_carry_mounts_variables_hosts_and_credentials_and_the_user_has_the_last_word() {
+    let world = World::new().with(
+        r#"mkdir ../outside/data
+        printf '[sandbox]\nmounts = ["data"]\n[env]\nA = "base"\nB = "base"\nC = "base"\n' > ../outside/base.toml
+        printf 'extends = ["default", "base.toml"]\n[env]\nB = "team"\n[proxy]\nallow = ["a.test"]\n' > ../outside/team.toml
+        printf '[[credentials]]\nname = "KEY"\nhosts = ["b.test"]\noptional = true\n' >> ../outside/team.toml"#,
+    );
+    let team = "--preset ../outside/team.toml";
+    let script = format!("C=own porta run $MODE {team} --env-pass C -- sh -c 'touch made; echo $A $B $C'");
+    world.sh(&script).ok().prints("base team own");
+    assert!(world.has("../outside/data/made"));
+    for (host, flags, code) in [
+        ("a.test", "", 0),
+        ("b.test", "", 0),
+        ("c.test", "", 1),
+        ("a.test", "--no-net", 1),
+        ("b.test", "--preset offline", 1),
+        ("localhost:11434", "--preset offline --allow-net localhost:11434", 0),
+        ("c.test", "--preset offline --proxy-allow c.test", 125),
+    ] {
+        world.sh(&format!("porta can connect {host} {team} {flags}")).exits(code);
+    }
+}
+
+#[test]
+fn the_untrusted_preset_reaches_only_what_is_named() {
+    let world = World::new();
+    for (question, flags, code) in [
+        ("connect a.test", "", 1),
+        ("connect localhost:5432", "", 1),
+        ("connect a.test", "--proxy-deny b.test", 1),
+        ("connect a.test", "--credential KEY=b.test", 1),
+        ("connect a.test", "--proxy-allow a.test", 0),
+        ("bind 3000", "--publish 3000", 0),
+        ("bind 3000", "--no-net", 1),
+        ("read ~/sibling/.env", "", 1),
+    ] {
+        world.sh(&format!("porta can {question} --preset untrusted {flags}")).exits(code);
+    }
+}
+
+#[test]
+fn a_run_cannot_point_a_presets_tools_elsewhere() {
+    let world = World::new().with(
+        r#"mkdir ~/tools ~/sibling; touch ~/tools/f ~/sibling/f
+        printf 'extends = "agent"\n[read]\ntools = ["own", "~/tools"]\n' > tools.toml"#,
+    );
+    world.run("-v . --preset tools.toml", "ln -s ~/sibling own && cat ~/tools/f").ok();
+    world.run("-v . --preset tools.toml", "cat own/f").denied();
+}

@@ -75,3 +75,19 @@ fn why_explains_a_sandbox_inside_the_sandbox() {
     });
     world.run("--why", "env true").ok().says("refused nothing");
 }
+
+#[test]
+fn it_leaves_out_bytecode_and_never_offers_to_open_a_toolchain() {
+    let world = World::new().with("mkdir ~/bin");
+    let script = "mkdir ../outside/__pycache__; touch ~/bin/git ../outside/file";
+    let said = world
+        .run("--preset agent", &format!("exec 2> /dev/null; {script}"))
+        .stderr
+        .replace(world.root.to_str().unwrap(), "");
+    let outside = "it is outside every writable mount";
+    let expected = format!(
+        "porta: refused to write /home/bin/git: {outside}\nporta: refused to write /outside/file: {outside}; allow it with -v /outside\n"
+    );
+    assert_eq!(said, expected);
+    world.run("--preset agent --why", script).says("refused to write").says("__pycache__: it is outside");
+}

@@ -28,6 +28,8 @@ pub struct Policy {
     pub protect_mode: ProtectMode,
     /// List what was refused, when the run ends.
     pub explains: bool,
+    /// The user is not told of a refused write to a path with one of these in it.
+    pub quiet_names: BTreeSet<String>,
     pub private_tmp: bool,
     pub network: Network,
     /// Patterns of host sockets that must be closed for the whole run, or the run refused.

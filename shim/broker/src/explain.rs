@@ -33,7 +33,9 @@ fn is_really_ours(path: &Path) -> bool {
 
 pub fn file(assignment: &Assignment, access: Access, path: &Path, rule: Option<&Rule>) {
     // Programs try many files and sockets that they can do without.
-    if access == Access::Write || assignment.duties.explains {
+    let is_quiet =
+        || assignment.policy.quiet_names.iter().any(|name| path.ancestors().any(|part| part.ends_with(name)));
+    if (access == Access::Write && !is_quiet()) || assignment.duties.explains {
         note(assignment, Denial::of_file(&assignment.policy, &assignment.rules, access, path, rule));
     }
 }

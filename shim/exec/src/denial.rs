@@ -18,7 +18,10 @@ impl Denial {
             (_, Some((Effect::Protect, rule))) if rule.path != path && rule.path.starts_with(path) => {
                 (on("protected, so what leads to it stays", rule), None)
             }
-            (_, Some((Effect::Protect, rule))) => (on("protected", rule), Remedy::unprotect(policy, &rule.path)),
+            (_, Some((Effect::Protect, rule))) => {
+                let is_by_name = rule.source.is_some();
+                (on("protected", rule), Remedy::unprotect(policy, &rule.path).filter(|_| is_by_name))
+            }
             (_, Some((Effect::Fresh(Fresh::Dev), _))) => {
                 ("only the ordinary devices are open".into(), grant("allow-device", path))
             }
@@ -36,7 +39,10 @@ impl Denial {
                     .ancestors()
                     .find(|path| path.exists())
                     .filter(|nearest| rule.is_none_or(|(_, rule)| rule.path != *nearest));
-                (reason, nearest.and_then(|nearest| grant("mount", nearest)))
+                // What a preset opens by name is a toolchain or a setting, which a later unsandboxed run obeys.
+                let reading = rules.decide(Access::Read, path).rule;
+                let is_tool = reading.is_some_and(|rule| rule.effect == Effect::System && rule.path.parent().is_some());
+                (reason, nearest.filter(|_| !is_tool).and_then(|nearest| grant("mount", nearest)))
             }
         };
         let verb = match access {

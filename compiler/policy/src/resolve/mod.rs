@@ -30,6 +30,7 @@ pub enum Subject {
     File(Effect, Place),
     Name(String),
     RepositoryName(String),
+    QuietName(String),
     StateFile(Place),
     Quiet(HostRule),
     ClosedName(String),
@@ -242,6 +243,9 @@ impl Resolver<'_> {
             Setting::RepositoryName(name) => {
                 self.policy.repository_names.insert(name.clone());
                 return Some(Subject::RepositoryName(name));
+            }
+            Setting::QuietName(name) => {
+                return self.policy.quiet_names.insert(name.clone()).then_some(Subject::QuietName(name));
             }
             Setting::AllowRead(path) => return Some(self.grant(Effect::Read, &path, origin).0),
             Setting::AllowDevice(path) => return Some(self.grant(Effect::Device, &path, origin).0),

@@ -91,6 +91,7 @@ pub static KEYS: &[Key] = {
             .flag("unprotect", "Lift a protected name, such as .vscode or .git/hooks")
             .any_file("sandbox.unprotect"),
         key(Many, "NAME", |text| Ok(Some(Setting::RepositoryName(values::name(text)?)))).preset("write.repository"),
+        key(Many, "NAME", |text| Ok(Some(Setting::QuietName(values::name(text)?)))).preset("write.quiet"),
         key(One, "mounts|broker", values::protect_mode)
             .flag("protect-mode", "With broker, protected names cannot even be created, at some cost to each write")
             .any_file("sandbox.protect-mode"),

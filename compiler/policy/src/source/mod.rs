@@ -70,6 +70,7 @@ pub enum Setting {
     Protect(Protected),
     Unprotect(Protected),
     RepositoryName(String),
+    QuietName(String),
     ProtectMode(ProtectMode),
     Why,
     PrivateTmp,

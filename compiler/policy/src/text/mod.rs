@@ -89,6 +89,9 @@ fn each_rule(policy: &Policy, add: Add<'_>) {
     for name in &policy.repository_names {
         add(format_args!("protect-in-git {}", Quoted(name)), &|| Subject::RepositoryName(name.clone()));
     }
+    for name in &policy.quiet_names {
+        add(format_args!("quiet-name {}", Quoted(name)), &|| Subject::QuietName(name.clone()));
+    }
     add(format_args!("protect-mode {}", policy.protect_mode.name()), &|| Subject::ProtectMode);
     if policy.explains {
         add(format_args!("why"), &|| Subject::Why);

@@ -109,6 +109,7 @@ fn add(policy: &mut Policy, raw: &[OsString]) -> Option<()> {
         ["protect-mode", name] => policy.protect_mode = named(name, &ProtectMode::ALL, ProtectMode::name)?,
         ["protect-name", name] => _ = policy.protected_names.insert(name.into()),
         ["protect-in-git", name] => _ = policy.repository_names.insert(name.into()),
+        ["quiet-name", name] => _ = policy.quiet_names.insert(name.into()),
         ["protect-source", _] => _ = policy.sources.insert(last_place()?),
         ["state-file", _, "link", _] => {
             _ = policy.state_files.insert((place(&raw[1])?, StateFile::Link(last_place()?)))

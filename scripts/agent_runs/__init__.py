@@ -1,0 +1,1 @@
+"""Real coding agents, run under their presets against a mock of their model."""

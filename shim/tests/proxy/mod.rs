@@ -35,14 +35,14 @@ const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 const SERVERS: &str = include_str!("servers.py");
 const CLIENT: &str = include_str!("client.py");
 
-const CERTIFICATES: &str = r#"
+pub const CERTIFICATES: &str = r#"
     new() { openssl req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "$@" \
         -addext subjectKeyIdentifier=hash; }
     new -subj /CN=authority -keyout ../outside/ca.key -out ca.pem \
         -addext basicConstraints=critical,CA:true -addext keyUsage=critical,keyCertSign
     new -subj /CN=server -keyout ../outside/server.key -out ../outside/server.pem -CA ca.pem -CAkey ../outside/ca.key \
         -addext authorityKeyIdentifier=keyid \
-        -addext "subjectAltName=$(printf 'DNS:%s.test,' api '*.api' other far fickle)DNS:localhost"
+        -addext "subjectAltName=$(printf 'DNS:%s.test,' api '*.api' other far fickle registry)DNS:localhost"
 "#;
 
 /// A world with `servers.py` running beside it, as its name server too. `API_KEY` holds [`VALUE`].

@@ -92,3 +92,36 @@ fn a_run_cannot_point_a_presets_tools_elsewhere() {
     world.run("-v . --preset tools.toml", "ln -s ~/sibling own && cat ~/tools/f").ok();
     world.run("-v . --preset tools.toml", "cat own/f").denied();
 }
+
+#[test]
+fn a_symlink_in_a_cloned_project_opens_nothing_as_a_tool() {
+    let world = World::new().with(
+        r#"mkdir ~/tools ~/sibling; touch ~/tools/f ~/sibling/f; ln -s ~/sibling own
+        printf 'extends = "agent"\n[read]\ntools = ["own", "~/tools"]\n' > tools.toml"#,
+    );
+    world.run("-v .:ro --preset tools.toml", "cat ~/tools/f").ok();
+    world.run("-v .:ro --preset tools.toml", "cat own/f").denied();
+}
+
+#[test]
+fn a_cloned_policy_needs_trust_to_undo_the_users_own_preset() {
+    let world = World::new();
+    let plain = "[runtime]\ncommand = 'true'\n";
+    for (more, gain) in [("[sandbox]\nread-policy = 'open'", "read ~"), ("[proxy]\nallow = ['*']", "connect to")] {
+        std::fs::write(world.project.join("porta.toml"), plain).unwrap();
+        world.sh("porta trust --revoke > /dev/null; porta up --preset untrusted").ok();
+        std::fs::write(world.project.join("porta.toml"), format!("{plain}{more}")).unwrap();
+        world.sh("porta up $MODE").ok();
+        world.sh("porta up --preset untrusted").refused(gain);
+        world.sh("porta trust > /dev/null; porta up --preset untrusted").ok();
+    }
+}
+
+#[test]
+fn a_credentials_file_stays_closed_when_the_network_is() {
+    let world = World::new().with(
+        r#"echo k > ~/key; printf '[[credentials]]\nname = "K"\nhosts = ["a.test"]\nfrom = { file = "~/key" }\n' > keys.toml"#,
+    );
+    world.run("--no-net", "cat ~/key").ok();
+    world.run("--no-net --preset keys.toml", "cat ~/key").denied();
+}

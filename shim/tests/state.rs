@@ -45,7 +45,7 @@ fn a_stored_plan_takes_the_state_of_the_project_that_it_runs_in() {
 fn state_can_be_placed_and_can_lie_behind_the_users_own_symlink() {
     let world = World::new().with("mkdir ../outside/disk ~/.ssh; ln -s $ROOT/outside/disk ~/.local");
     world.run("--state A=a --state-dir ../outside/ci", "touch $A/placed").ok();
-    assert!(world.has("../outside/ci/a/placed"));
+    world.sh("ls ../outside/ci/project-*/a").prints("placed");
     world.run("--state A=a --state-dir ~/.ssh", "true").refused("which is closed");
     world.run("--state A=a", "touch $A/linked").ok();
     world.sh("ls ../outside/disk/share/porta/*/a").prints("linked");
@@ -65,7 +65,7 @@ fn a_symlink_that_a_run_left_in_the_state_is_never_followed() {
     world.sh("ls -A ../outside").prints("");
 
     world.run("-v . --state A=a --state-dir cache", "true").ok();
-    world.run("-v .", "rmdir cache/a; ln -s ../../outside cache/a").ok();
+    world.run("-v .", "cd cache/*; rmdir a; ln -s $ROOT/outside a").ok();
     world.run("-v . --state A=a --state-dir cache", "touch $A/planted").refused("has become a symlink");
     world.sh("ls -A ../outside").prints("");
 }
@@ -112,4 +112,24 @@ fn a_cloned_policy_needs_trust_to_reach_state() {
     world.sh("porta up $MODE").ok();
     world.sh(r#"printf '[state]\nA = "a"\n' >> porta.toml; porta up $MODE"#).refused("write $STATE/a");
     world.sh("porta trust > /dev/null && porta up $MODE").ok();
+}
+
+#[test]
+fn no_file_can_have_a_launch_write_outside_the_state_or_copy_what_is_private() {
+    let world =
+        World::new().with(r#"printf '[runtime]\ncommand = "true"\n[sandbox]\npreset = "own.toml"\n' > porta.toml"#);
+    let up = |preset: &str, flags: &str| {
+        std::fs::write(world.project.join("own.toml"), format!("extends = 'default'\n{preset}")).unwrap();
+        world.sh(&format!("porta up $MODE {flags}"))
+    };
+    let seed = "[write]\nprotect = ['~/.local', '~/.config']\n[seeds]\n'.config/planted' = 'x'\n";
+    up(&format!("[sandbox]\nstate-dir = '~'\n{seed}"), "--trust").refused("unknown key");
+    up(seed, "").refused("not trusted");
+    up(seed, "--trust --state-dir ~").ok();
+    world.sh("cd ~; find . -name planted | sed 's/-[0-9a-f]*//'").prints("./project/.config/planted");
+
+    let copies = format!("[copies]\n'c/private' = '/proc/{}/cmdline'\n'c/open' = '/etc/passwd'\n", std::process::id());
+    up(&copies, "--trust").ok();
+    world.sh("ls ~/.local/share/porta/*/c").prints("open");
+    up(&copies, "--trust --read-policy strict").refused("has a /proc of its own");
 }

@@ -78,6 +78,12 @@ impl Sources {
         Self { project, entries: Vec::new(), problems: Problems::default() }
     }
 
+    fn plain(project: &Path) -> Self {
+        let mut sources = Self::none(project.to_owned());
+        sources.add_flag("mount", ".", project);
+        sources
+    }
+
     fn of_file(host: &dyn Host, path: &Path, name: &Path, purpose: Purpose) -> Self {
         let mut sources = Self::none(host.locate(path.parent().unwrap_or(path)).path);
         sources.entries = source::read_project_file(path, name, host, &mut sources.problems);
@@ -111,17 +117,23 @@ pub fn compile(input: &Input, matches: &ArgMatches, purpose: Purpose) -> Result<
 
 /// To run or to store. The file alone must be trusted, and for a run must keep to its lock; flags are the user's word.
 pub fn compile_checked(input: &Input, matches: &ArgMatches, purpose: Purpose) -> Result<Compiled, Problems> {
-    let check = |alone: &Compiled, file: &Path| {
+    let check = |alone: &Compiled, hardened: Option<&Hardened>, file: &Path| {
         if purpose != Purpose::Later {
             lock::hold_to_lock(alone)?;
         }
-        trust::require(alone, file, matches)
+        trust::require(alone, hardened, file, matches)
     };
     let compiled = compile_and(input, matches, purpose, Some(&check))?;
     lock::hold_to_ceilings(&compiled, matches).map(|()| compiled)
 }
 
-type Check<'a> = &'a dyn Fn(&Compiled, &Path) -> Result<(), Problems>;
+/// What the user's own presets and read policy give with `-v .`, and what they give with the file.
+pub struct Hardened {
+    pub plain: Compiled,
+    pub with_file: Compiled,
+}
+
+type Check<'a> = &'a dyn Fn(&Compiled, Option<&Hardened>, &Path) -> Result<(), Problems>;
 
 fn compile_and(
     input: &Input,
@@ -136,22 +148,29 @@ fn compile_and(
         || Sources::none(directory.clone()),
         |name| Sources::of_file(&host, &directory.join(name), name, purpose),
     );
+    let values = |flag| matches.try_get_many::<String>(flag).ok().flatten().into_iter().flatten().map(String::as_str);
     let mut all = alone.clone();
     for flag in KEYS.iter().filter_map(|key| key.flag) {
         let implied = (purpose == Purpose::Learning && flag == "why").then_some("");
-        let values = matches.try_get_many::<String>(flag).ok().flatten().into_iter().flatten();
-        values.map(String::as_str).chain(implied).for_each(|value| all.add_flag(flag, value, &directory));
+        values(flag).chain(implied).for_each(|value| all.add_flag(flag, value, &directory));
     }
     let implied = input.implied.iter().map(|(setting, word)| source::read_word(setting.clone(), word, &directory));
     all.entries.extend(implied);
     let has_flags = all.entries.len() > alone.entries.len();
     let compiled = all.compile(&host, purpose)?;
-    match check.zip(file) {
-        Some((check, file)) if has_flags => check(&alone.compile(&host, purpose)?, file),
-        Some((check, file)) => check(&compiled, file),
-        None => Ok(()),
-    }
-    .map(|()| compiled)
+    let Some((check, file)) = check.zip(file) else { return Ok(compiled) };
+    let hardening =
+        || ["preset", "read-policy"].into_iter().flat_map(|flag| values(flag).map(move |value| (flag, value)));
+    let harden = |mut sources: Sources| {
+        hardening().for_each(|(flag, value)| sources.add_flag(flag, value, &directory));
+        sources.compile(&host, purpose)
+    };
+    let hardened = match hardening().next() {
+        Some(_) => Some(Hardened { plain: harden(Sources::plain(&alone.project))?, with_file: harden(alone.clone())? }),
+        None => None,
+    };
+    let alone = has_flags.then(|| alone.compile(&host, purpose)).transpose()?;
+    check(alone.as_ref().unwrap_or(&compiled), hardened.as_ref(), file).map(|()| compiled)
 }
 
 pub fn compile_file(file: &Path, purpose: Purpose) -> Result<Compiled, Problems> {
@@ -165,7 +184,7 @@ pub fn compile_on(host: &dyn Host, path: &Path, name: &Path) -> Result<Compiled,
 
 /// The default preset and `-v .`: as much as a file may ask for untrusted.
 pub fn compile_plain(project: &Path) -> Result<Compiled, Problems> {
-    compile_flags(project, [("mount", ".")])
+    Sources::plain(project).compile(&ThisHost::new()?, Purpose::Later)
 }
 
 pub fn compile_flags<'a>(

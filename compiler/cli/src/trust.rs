@@ -12,7 +12,7 @@ use porta_plan::{Effect, Policy, Printable, Quoted, STATE, codec};
 use porta_policy::diff::{self, Area};
 use porta_policy::{Compiled, Problem, Problems, text};
 
-use crate::sources::{self, Purpose};
+use crate::sources::{self, Hardened, Purpose};
 use crate::{Outcome, output};
 
 struct Record {
@@ -48,14 +48,17 @@ impl Record {
     }
 }
 
+fn abilities(plain: &Policy, approved: Option<&Policy>, compiled: &Compiled) -> Vec<String> {
+    let olds: Vec<_> = [plain].into_iter().chain(approved).collect();
+    let gains = diff::gains(&olds, &compiled.policy, &compiled.roots).into_iter();
+    gains.filter(|gain| gain.area != Area::Command).map(|gain| gain.ability).collect()
+}
+
 /// What `compiled` asks for beyond its own directory, and beyond `approved`.
-fn reaches(compiled: &Compiled, approved: Option<(Policy, Option<u8>)>) -> Result<Vec<String>, Problems> {
+fn reaches(compiled: &Compiled, approved: Option<&(Policy, Option<u8>)>) -> Result<Vec<String>, Problems> {
     let plain = sources::compile_plain(&compiled.roots.project)?;
-    let (approved, approved_abi) = approved.unzip();
-    let olds: Vec<_> = [&plain.policy].into_iter().chain(&approved).collect();
-    let gains =
-        diff::gains(&olds, &compiled.policy, &compiled.roots).into_iter().filter(|gain| gain.area != Area::Command);
-    let mut reaches: Vec<_> = gains.map(|gain| gain.ability).collect();
+    let (approved, approved_abi) = approved.map(|(policy, abi)| (policy, *abi)).unzip();
+    let mut reaches = abilities(&plain.policy, approved, compiled);
     // These gain nothing while reads are open, but are still the file reaching out.
     let is_approved = |place: &porta_plan::Place| {
         let grants = approved
@@ -99,9 +102,22 @@ fn listed(file: &Path, reaches: &[String]) -> String {
 }
 
 /// `compiled` is the file alone: flags are the user's own word.
-pub fn require(compiled: &Compiled, file: &Path, matches: &ArgMatches) -> Result<(), Problems> {
+pub fn require(
+    compiled: &Compiled,
+    hardened: Option<&Hardened>,
+    file: &Path,
+    matches: &ArgMatches,
+) -> Result<(), Problems> {
     let record = Record::of(compiled, file);
-    let reaches = if matches.get_flag("trust") { Vec::new() } else { reaches(compiled, record.approved())? };
+    if matches.get_flag("trust") {
+        return Ok(());
+    }
+    let approved = record.approved();
+    let mut reaches = reaches(compiled, approved.as_ref())?;
+    // What is harmless beside the default may undo what the user asked for.
+    if let Some(Hardened { plain, with_file }) = hardened.filter(|_| reaches.is_empty()) {
+        reaches = abilities(&plain.policy, approved.as_ref().map(|(policy, _)| policy), with_file);
+    }
     if reaches.is_empty() {
         return Ok(());
     }

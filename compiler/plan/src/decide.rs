@@ -83,6 +83,16 @@ impl Rules {
         self.decide(Access::Write, path).rule.is_some_and(|rule| rule.effect == Effect::Write)
     }
 
+    /// Whether the host's file at `path` can be read, and not a private one in its place.
+    pub fn reads_host<'a>(&self, closed_names: impl Iterator<Item = &'a str>, path: &Path) -> bool {
+        self.reaches_host(Access::Read, path) && self.closing_name(closed_names, path).is_none()
+    }
+
+    pub fn reaches_host(&self, access: Access, path: &Path) -> bool {
+        let verdict = self.decide(access, path);
+        verdict.allowed && !verdict.rule.is_some_and(|rule| matches!(rule.effect, Effect::Fresh(_)))
+    }
+
     /// The rule that closes `path`, unless a nearer one lifts it.
     pub fn closing(&self, path: &Path) -> Option<&Rule> {
         let nearest = self.above(path).find(|rule| matches!(rule.effect, Effect::Read | Effect::Close));

@@ -12,7 +12,7 @@ use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{Mode, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use porta_layout::{Launch, Layout, read_limited};
-use porta_plan::{Access, Lookup, Plan, Printable, StateFile};
+use porta_plan::{Lookup, Plan, Printable, StateFile};
 
 use crate::Context;
 use crate::platform::sys;
@@ -34,7 +34,7 @@ pub fn make(plan: &Plan, launch: &Launch) -> Result<(), String> {
             StateFile::Copy(source) => copy(parent, name, &roots.bind(source), || Layout::new(plan, launch)),
             StateFile::Seed(text) => create(parent, name, text.as_bytes()),
         }
-        .context(|| format!("cannot make {}", Printable(&path)))?;
+        .context(|| format!("cannot make {} (remove its directory to start afresh)", Printable(&path)))?;
     }
     Ok(())
 }
@@ -77,7 +77,10 @@ fn copy<'a>(
     }
     let mut layout = layout().map_err(io::Error::other)?;
     let source = layout.resolve(source);
-    let is_readable = theirs.is_file() && layout.rules.decide(Access::Read, &source).allowed;
+    let is_readable = theirs.is_file()
+        && layout
+            .rules
+            .reads_host(layout.plan.policy.closed_names_on(layout.plan.lowering.system().platform()), &source);
     let Some((from, file)) = source.parent().zip(source.file_name()).filter(|_| is_readable) else { return Ok(()) };
     let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
     let bytes =

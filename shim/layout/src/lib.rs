@@ -124,6 +124,13 @@ impl<'a> Layout<'a> {
                 let (mount, closed) = (Printable(&rule.path), Printable(&closing.path));
                 return Err(format!("the mount {mount} lies in {closed}, which is closed; --allow-read lifts that"));
             }
+            if rule.effect == Effect::System
+                && let Some(own) = self.rules.view(&rule.path)
+                && matches!(own.effect, Effect::Fresh(fresh) if fresh != Fresh::Tmp || own.path == rule.path)
+            {
+                let (path, own) = (Printable(&rule.path), Printable(&own.path));
+                return Err(format!("a preset opens {path}, but the run has a {own} of its own"));
+            }
             if is_guard(rule.effect)
                 && self.resolver.has_blocked
                 && let Some(blocked) = rule.path.ancestors().find(|path| self.kind(path) == Kind::Blocked)

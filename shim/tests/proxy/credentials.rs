@@ -254,3 +254,16 @@ fn a_placeholder_can_have_a_prefix_and_last_and_an_optional_credential_can_be_le
     lab.run(&flags, "echo ${API_KEY-unset}; curl -s https://api.test/v1").ok().prints("unset\nhello");
     lab.run(&format!("{flags} {INTERCEPTED}"), "true").refused("it is empty");
 }
+
+#[test]
+fn node_is_told_to_use_the_proxy_and_the_authority_lasts_a_week() {
+    in_own_network!();
+    let lab = Lab::new();
+    lab.run(INTERCEPTED, "printenv NODE_USE_ENV_PROXY").ok().prints("1");
+    lab.run("", "printenv NODE_USE_ENV_PROXY").exits(1);
+    let lasts = |days: u32| {
+        lab.run(INTERCEPTED, &format!("openssl x509 -noout -checkend {} < $NODE_EXTRA_CA_CERTS", days * 86_400))
+    };
+    lasts(6).ok();
+    lasts(8).exits(1);
+}

@@ -40,11 +40,10 @@ impl<'a> Placed<'a> {
 
     /// To the host's file, and not to a private one in its place.
     pub(super) fn allows(&self, access: Access, path: &Path) -> bool {
-        let verdict = self.rules.decide(access, path);
-        let closing_name = || self.rules.closing_name(self.policy.closed_names_on(self.platform), path);
-        verdict.allowed
-            && (access != Access::Read || closing_name().is_none())
-            && !verdict.rule.is_some_and(|rule| matches!(rule.effect, Effect::Fresh(_)))
+        match access {
+            Access::Read => self.rules.reads_host(self.policy.closed_names_on(self.platform), path),
+            Access::Write | Access::Connect => self.rules.reaches_host(access, path),
+        }
     }
 
     fn deciding(&self, access: Access, path: &Path) -> Option<&FileRule> {

@@ -150,6 +150,10 @@ fn plumbing(old: &Proxy, new: &Proxy, has_proxy: bool) -> Vec<Change> {
             Subject::Authority(place.clone()),
         ));
     }
+    for rule in new.quiet.difference(&old.quiet) {
+        let ability = format!("be refused {rule} with no word of it");
+        changes.push(Change::new(Area::Proxy, ability, Subject::Quiet(rule.clone())).sideways());
+    }
     match (&old.audit, &new.audit) {
         (old, Some(new)) if old.as_ref() != Some(new) => changes.push(Change::new(
             Area::Proxy,
@@ -168,6 +172,10 @@ fn credentials(old: &Proxy, new: &Proxy) -> Vec<Change> {
     let mut changes = Vec::new();
     for (name, credential) in &new.credentials {
         let before = old.credentials.get(name).filter(|before| before.source == credential.source);
+        if before.is_some_and(|before| before.manner != credential.manner) {
+            let ability = format!("be given {} in another manner", Printable(name));
+            changes.push(Change::new(Area::Command, ability, Subject::Credential(name.clone())).sideways());
+        }
         let is_new =
             |binding: &&Binding| !before.iter().flat_map(|before| &before.bindings).any(|outer| covers(outer, binding));
         changes.extend(credential.bindings.iter().filter(is_new).map(|Binding { host, path }| {

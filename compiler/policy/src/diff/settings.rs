@@ -54,6 +54,10 @@ pub fn gains(old: &Policy, new: &Policy) -> Vec<Change> {
         let ability = format!("start with {} ({})", shown(place), text::state_file(content));
         changes.push(Change::new(Area::Command, ability, Subject::StateFile(place.clone())).sideways());
     }
+    for name in new.quiet_names.difference(&old.quiet_names) {
+        let ability = format!("be refused writes in {} with no word of it", Quoted(name));
+        changes.push(Change::new(Area::Command, ability, Subject::QuietName(name.clone())).sideways());
+    }
     if (old.protect_mode, new.protect_mode) == (ProtectMode::Broker, ProtectMode::Mounts) {
         changes.push(Change::new(
             Area::ProtectedNames,

@@ -119,9 +119,7 @@ impl Resolver<'_> {
         let reads = self.policy.reads;
         let in_home = in_home.into_iter().filter(|_| reads == ReadPolicy::HomeClosed);
         for (path, origin) in in_home.chain(tools.into_iter().filter(|_| reads != ReadPolicy::Open)) {
-            // There it can be read already, and the command could put a symlink to anywhere in its place.
-            let written = self.roots.bind(&self.guarded(&path, &origin));
-            if self.notes.mounts.iter().any(|(mount, writable)| *writable && written.starts_with(mount)) {
+            if self.is_the_projects_to_point(&self.roots.bind(&self.guarded(&path, &origin))) {
                 continue;
             }
             let subject = self.guard(Effect::System, &path, &origin);
@@ -136,6 +134,14 @@ impl Resolver<'_> {
             None if self.policy.command.is_empty() => {}
             None => self.problems.push(Problem::new("`args` needs a command").help("add `command` under [runtime]")),
         }
+    }
+
+    /// Whether a run, or whoever wrote the project, can choose where `path` leads. No diff would show that.
+    fn is_the_projects_to_point(&self, path: &Path) -> bool {
+        let (mounts, project) = (&self.notes.mounts, &*self.roots.project);
+        let is_writable = |path: &Path| mounts.iter().any(|(mount, writable)| *writable && path.starts_with(mount));
+        let is_cloned = |link: &Path| link.starts_with(project) && !self.roots.home.starts_with(project);
+        is_writable(path) || self.host.locate(path).links.iter().any(|link| is_writable(link) || is_cloned(link))
     }
 
     pub(super) fn unprotect(&mut self) {

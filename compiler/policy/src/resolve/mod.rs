@@ -17,7 +17,7 @@ use porta_plan::{
 };
 use regex_lite::Regex;
 
-use crate::source::{Entries, Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
+use crate::source::{CredentialSpelling, Entries, Entry, Kind, Origin, PresetName, Protected, Setting, Spelling};
 use crate::{Host, LOCK_FILE, Problem, Problems};
 pub use wasm::WasmSubject;
 
@@ -144,13 +144,16 @@ pub fn resolve(sources: &[Entries], roots: &Roots, host: &dyn Host, problems: &m
     resolver.notes.origins.reserve(sources.iter().map(|entries| entries.len()).sum::<usize>() + LATE_ORIGINS);
     resolver.place_state(entries());
     let is_offline = has(|setting| matches!(setting, Setting::NoNet | Setting::LoopbackOnly));
-    // A preset says what its tool would reach. Closing the network takes that away, as a closed path beats a mount.
-    let gives_way = |Entry { setting, origin }: &Entry| {
-        is_offline
-            && origin.kind() == Kind::Preset
-            && matches!(setting, Setting::ProxyAllow(_) | Setting::ProxyDeny(_) | Setting::Credential { .. })
-    };
-    for Entry { setting, origin } in entries().filter(|entry| !gives_way(entry)).cloned() {
+    for Entry { setting, origin } in entries().cloned() {
+        // A preset says what its tool would reach. Closing the network takes that away, as a closed path beats a mount.
+        let gives_way = is_offline && origin.kind() == Kind::Preset;
+        let setting = match setting {
+            Setting::Credential { source: Some(CredentialSpelling::File(path)), .. } if gives_way => {
+                Setting::DenyRead(path)
+            }
+            Setting::ProxyAllow(_) | Setting::ProxyDeny(_) | Setting::Credential { .. } if gives_way => continue,
+            setting => setting,
+        };
         if let Some(subject) = resolver.take(setting, &origin) {
             resolver.notes.origins.insert(subject, origin);
         }

@@ -11,7 +11,8 @@ impl Resolver<'_> {
         self.later.state = entries.rev().find_map(|Entry { setting, origin }| {
             let Setting::StateDirectory(spelling) = setting else { return None };
             let located = self.host.locate(&spelling.absolute(origin, &self.roots.home));
-            Some(self.placed(spelling, origin, &located.path))
+            // Beneath a name of the project's, so that no preset can aim at what else lies there.
+            Some(self.placed(spelling, origin, &located.path).join(self.roots.state.file_name()?))
         });
     }
 

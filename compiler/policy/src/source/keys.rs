@@ -104,9 +104,9 @@ pub static KEYS: &[Key] = {
         key(Table, "KEY=DIR", values::state)
             .flag("state", "Set a variable to a directory that only this project's sandboxed runs use")
             .any_file("state"),
+        // No file may say this: a launch writes there from outside the sandbox.
         key(One, "DIR", path_setting!(StateDirectory))
-            .flag("state-dir", "Keep those directories, and the presets' caches, here")
-            .any_file("sandbox.state-dir"),
+            .flag("state-dir", "Keep those directories, and the presets' caches, beneath DIR"),
         key(Table, "DIR/NAME=PATH", |text| values::state_file(text, |path| values::path(path).map(StateFile::Link)))
             .preset("links"),
         key(Table, "DIR/NAME=PATH", |text| values::state_file(text, |path| values::path(path).map(StateFile::Copy)))

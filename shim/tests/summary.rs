@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{HOST, World};
+use crate::support::{HOST, OBEY, World, eventually};
 use crate::terminal::drive;
 
 #[test]
@@ -90,4 +90,15 @@ fn it_leaves_out_bytecode_and_never_offers_to_open_a_toolchain() {
     );
     assert_eq!(said, expected);
     world.run("--preset agent --why", script).says("refused to write").says("__pycache__: it is outside");
+}
+
+#[test]
+fn a_file_that_the_host_replaced_is_named_by_its_own_path() {
+    let world = World::new();
+    let mut run = world.start("--preset agent --why", OBEY);
+    world.sh("git config --global a.b c").ok();
+    eventually("the new file can be read", || run.ask("grep b ~/.gitconfig | grep c$") == "yes");
+    assert_eq!(run.ask("echo >> ~/.gitconfig"), "no");
+    let said = run.finish();
+    assert!(!said.says("/home/.gitconfig: it is outside every writable mount\n").stderr.contains("/dev/"), "{said:?}");
 }

@@ -7,18 +7,50 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use porta_policy::source::{KEYS, Key, Shape};
 
-const EXAMPLES: &str = "\
-Examples:
-  porta run -v . --no-net -- cargo test
-  porta compile -v . -o plan.bin && porta-exec plan.bin -- make
-  porta can read ~/.ssh/id_ed25519";
+/// Each is shown in its command's help, and those that are marked in `porta --help` too.
+const EXAMPLES: &[(&str, bool)] = &[
+    ("porta init && porta up", true),
+    ("porta init agent -- ./agent", false),
+    ("porta run -v . --no-net -- make test", true),
+    ("porta run -v . --preset untrusted --publish 3000 -- make serve", false),
+    ("porta up --why", false),
+    ("porta compile -v . -o plan.bin && porta-exec plan.bin -- make", true),
+    ("porta compile --lock", false),
+    ("porta show plan.bin", false),
+    ("porta diff main:porta.toml porta.toml", false),
+    ("porta serve tool.wasm", false),
+    ("porta inspect tool.wasm", false),
+    ("porta validate tool.wasm --capability fs", false),
+    ("porta build tool.wasm", false),
+    ("porta trust --revoke", false),
+    ("porta schema > porta.schema.json", false),
+    ("porta explain --preset agent", false),
+    ("porta can read ~/.ssh/id_ed25519", true),
+    ("porta learn -- make", false),
+    ("porta setup --dry-run", false),
+    ("porta check --json", false),
+    ("porta presets agent", false),
+    ("porta completions bash > porta.bash", false),
+    ("porta manual man1", false),
+];
 
 /// This is on the way to every launch, so only the flags that may have been typed are defined at first. Help and
 /// suggestions need them all.
 pub fn parse() -> Result<ArgMatches, clap::Error> {
     porta::<false>().try_get_matches().or_else(|error| match error.kind() {
         ErrorKind::DisplayVersion => Err(error),
-        _ => porta::<true>().try_get_matches(),
+        _ => whole().try_get_matches(),
+    })
+}
+
+pub fn whole() -> Command {
+    let examples = |is_wanted: &dyn Fn(&(&str, bool)) -> bool| {
+        let lines = EXAMPLES.iter().filter(|example| is_wanted(example));
+        lines.fold("Examples:".to_owned(), |text, (line, _)| format!("{text}\n  {line}"))
+    };
+    porta::<true>().after_help(examples(&|&(_, is_marked)| is_marked)).mut_subcommands(|command| {
+        let help = examples(&|(line, _)| line.split(' ').nth(1) == Some(command.get_name()));
+        command.after_help(help)
     })
 }
 
@@ -28,7 +60,6 @@ fn porta<const EVERY_FLAG: bool>() -> Command {
     Command::new("porta")
         .about("A sandbox for AI coding agents and untrusted commands")
         .version(env!("CARGO_PKG_VERSION"))
-        .after_help(EXAMPLES)
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([
@@ -97,6 +128,12 @@ fn porta<const EVERY_FLAG: bool>() -> Command {
                     switch("dry-run", "Only say what would be done"),
                     switch("undo", "Remove the copy and the profile"),
                 ])
+            }),
+            command("completions", "Print a script that completes porta's commands in a shell", |completions| {
+                completions.arg(Arg::new("shell").required(true).value_parser(value_parser!(clap_complete::Shell)))
+            }),
+            command("manual", "Write the man pages into a directory", |manual| {
+                manual.arg(path("directory", "DIR").required(true))
             }),
             command("check", "Say what this host can enforce", |check| check.arg(json())),
             command("init", "Write a porta.toml for this project, and for these presets", |init| {

@@ -12,6 +12,7 @@ mod host;
 mod init;
 mod learn;
 mod lock;
+mod manual;
 mod output;
 mod presets;
 mod revision;
@@ -68,6 +69,8 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Outcome {
         "inspect" | "build" => wasm::without_plan(name, matches),
         "trust" => trust::trust(matches),
         "presets" => presets::presets(matches),
+        "completions" => manual::completions(matches),
+        "manual" => manual::manual(matches),
         "schema" => schema::schema(),
         "learn" => learn::learn(matches),
         "setup" => setup::setup(matches),

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::{getegid, geteuid};
-use porta_exec::brokering::Assignment;
+use porta_exec::brokering::{Assignment, PUBLISHED, REGRANTED};
 use porta_exec::refusals::Note;
 use porta_exec::report::Denial;
 use porta_plan::{Access, Network, Rule};
@@ -32,6 +32,12 @@ fn is_really_ours(path: &Path) -> bool {
 }
 
 pub fn file(assignment: &Assignment, access: Access, path: &Path, rule: Option<&Rule>) {
+    // What init shows in /dev can be read, and is known by its real name.
+    match (access, path.strip_prefix(REGRANTED).map(|real| Path::new("/").join(real))) {
+        (Access::Read, real) if real.is_ok() || path.starts_with(PUBLISHED) => return,
+        (_, Ok(real)) => return file(assignment, access, &real, assignment.rules.decide(access, &real).rule),
+        (_, Err(_)) => {}
+    }
     // Programs try many files and sockets that they can do without.
     let is_quiet =
         || assignment.policy.quiet_names.iter().any(|name| path.ancestors().any(|part| part.ends_with(name)));

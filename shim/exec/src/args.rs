@@ -14,6 +14,9 @@ Usage: porta-exec [--report FILE] [--project DIR] PLAN [-- COMMAND [ARGUMENT]...
   --project DIR  Stand DIR in for the directory that the plan was compiled in
 
 `porta compile -o PLAN` makes a plan, and `porta show PLAN` prints one.
+
+Examples:
+  porta-exec plan.bin -- make
 ";
 
 pub struct Source {

@@ -39,6 +39,7 @@ use porta_layout::Launch;
 use porta_plan::wasm::{self, Task};
 use porta_plan::{Effect, Handoff, Lowering, Plan, Printable, Rule, System, codec};
 
+pub use args::USAGE;
 use args::{Args, Source};
 #[cfg(target_os = "linux")]
 use linux as platform;
@@ -124,7 +125,7 @@ pub fn main_with(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 
         Err(message) => return Report::refused(message).announce(None),
     };
     if args.help {
-        let _ = std::io::stdout().write_all(args::USAGE.as_bytes()).and(std::io::stdout().flush());
+        let _ = std::io::stdout().write_all(USAGE.as_bytes()).and(std::io::stdout().flush());
         return 0;
     }
     sys::warm_heap(HEAP_OF_A_PLAN);

@@ -14,10 +14,10 @@ use nix::unistd::Pid;
 use porta_plan::linux::Duties;
 use porta_plan::{Policy, Rules};
 
-pub use super::mounts::{link_to, open_exact};
+pub use super::mounts::{PUBLISHED, REGRANTED, link_to, open_exact};
 pub use super::processes::children;
 pub use super::ruleset::Granted;
-use super::{Failure, command, sys};
+use super::{Failure, command, processes, sys};
 use crate::Context;
 use crate::refusals::{Note, Refusals};
 
@@ -119,7 +119,10 @@ pub(super) fn stdio_files() -> Vec<(u64, u64)> {
 }
 
 /// Why the broker could not read the command's memory here, if it could not.
-pub(super) fn check_host() -> Result<(), String> {
+pub(super) fn check_host(has_namespaces: bool) -> Result<(), String> {
+    if !has_namespaces && !processes::has_own_proc() {
+        return Err("it needs /proc/self/task/*/children".into());
+    }
     if fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() > "1") {
         return Err("the sysctl kernel.yama.ptrace_scope is above 1".into());
     }

@@ -82,7 +82,7 @@ impl<'a> Init<'a> {
             processes::adopt_orphans()?;
         }
         let broker = confinement.broker.as_ref().zip(run.serve);
-        broker.map(|_| brokering::check_host()).transpose().map_err(Failure::Unavailable)?;
+        broker.map(|_| brokering::check_host(mode.has_namespaces())).transpose().map_err(Failure::Unavailable)?;
         // This process holds the caller's environment, and outlives a `pkill porta-exec` in order to clean up.
         prctl::set_dumpable(false)
             .and(prctl::set_name(if broker.is_some() { c"porta-broker" } else { c"porta-init" }))

@@ -41,7 +41,7 @@ pub fn broker() -> Result<(), String> {
     handover::sibling("porta-broker")
         .and_then(|path| path.metadata())
         .context(|| "porta-broker is not beside porta")?;
-    brokering::check_host().and_then(|()| try_filter(true))
+    brokering::check_host(false).and_then(|()| try_filter(true))
 }
 
 fn try_filter(listens: bool) -> Result<(), String> {

@@ -77,24 +77,33 @@ pub fn release_stdio() {
 /// Makes this process the parent of any descendant that loses its own. Returns the children that it has already.
 pub fn adopt_orphans() -> Result<Vec<i32>, String> {
     nix::sys::prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
-    let own = getpid().as_raw();
-    // By our own number, which also shows that /proc numbers processes as we do.
-    fs::metadata(format!("/proc/self/task/{own}/children"))
-        .context(|| "without namespaces, ending the run's processes needs /proc/self/task/*/children")?;
-    Ok(if sys::has_children() { children(own) } else { Vec::new() })
+    Ok(if sys::has_children() { own_children().collect() } else { Vec::new() })
+}
+
+/// Whether /proc is there, and numbers processes as we do.
+pub fn has_own_proc() -> bool {
+    fs::metadata(format!("/proc/self/task/{}/children", getpid())).is_ok()
+}
+
+/// With no /proc, as in a bare chroot, every number is tried, from those that were given out after ours.
+fn own_children() -> Box<dyn Iterator<Item = i32>> {
+    const PID_MAX_LIMIT: i32 = 1 << 22;
+    match getpid().as_raw() {
+        own if has_own_proc() => Box::new(children(own).into_iter()),
+        own => Box::new((own..PID_MAX_LIMIT).chain(1..own).filter(|&pid| sys::is_child(pid))),
+    }
 }
 
 /// Kills children, and the orphans that this makes, until only `spared` are left.
 pub fn end_children(spared: &[i32]) {
     // The usual case needs no look at /proc.
     while sys::has_children() {
-        let mut children = children(getpid().as_raw());
-        children.retain(|child| !spared.contains(child));
-        if children.is_empty() {
+        let doomed = own_children().filter(|child| !spared.contains(child));
+        let killed: Vec<_> = doomed.inspect(|&child| sys::kill(child, libc::SIGKILL)).collect();
+        if killed.is_empty() {
             return;
         }
-        children.iter().for_each(|&child| sys::kill(child, libc::SIGKILL));
-        children.iter().for_each(|&child| drop(sys::wait(child, 0)));
+        killed.iter().for_each(|&child| drop(sys::wait(child, 0)));
     }
 }
 

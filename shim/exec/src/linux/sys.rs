@@ -95,8 +95,16 @@ pub fn on_lasting_thread<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::R
 }
 
 pub fn has_children() -> bool {
+    can_wait_for(Id::All)
+}
+
+pub fn is_child(pid: c_int) -> bool {
+    can_wait_for(Id::Pid(Pid::from_raw(pid)))
+}
+
+fn can_wait_for(id: Id<'_>) -> bool {
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
-    waitid(Id::All, flags) != Err(Errno::ECHILD)
+    waitid(id, flags) != Err(Errno::ECHILD)
 }
 
 /// Has the kernel send this process SIGCONT whenever `socket` becomes readable.

@@ -12,13 +12,13 @@ use super::{Mounts, READ_ONLY, View, open_exact, sys};
 use crate::Context;
 use crate::helper::NAME_SERVER;
 
-const DIRECTORY: &str = "/dev/.porta";
+pub const PUBLISHED: &str = "/dev/.porta";
 
 impl Mounts {
     /// Returns where the command finds the file, read-only.
     pub fn publish(&self, name: &str, text: &str) -> Result<PathBuf, String> {
-        let path = Path::new(DIRECTORY).join(name);
-        let written = fs::create_dir_all(DIRECTORY).and_then(|()| fs::write(&path, text)).and_then(|()| {
+        let path = Path::new(PUBLISHED).join(name);
+        let written = fs::create_dir_all(PUBLISHED).and_then(|()| fs::write(&path, text)).and_then(|()| {
             let file = open_exact(AT_FDCWD, &path)?;
             Ok(sys::attach(View::of(&file, READ_ONLY)?.tree, &file, "")?)
         });

@@ -21,6 +21,8 @@ use porta_plan::{Effect, Fresh, Printable, Rule, Rules};
 
 use super::{Failure, sys};
 use crate::Context;
+pub use files::PUBLISHED;
+pub use regrant::REGRANTED;
 use scratch::Scratch;
 pub use stdio::link_to;
 

@@ -2,15 +2,18 @@
 //! the host replaces would stop being readable. The new file is then shown in /dev, which is readable as a whole, and
 //! its old name becomes a symlink to it, in this namespace only.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::fcntl::AT_FDCWD;
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::fstat;
 use porta_layout::Layout;
-use porta_plan::{Access, Effect};
+use porta_plan::{Access, Effect, Place};
 
 use super::{Mounts, READ_ONLY, View, open_exact, sys};
+
+/// Each file lies beneath it at its own path.
+pub const REGRANTED: &str = "/dev/.granted";
 
 impl Mounts {
     pub fn regrant_replaced_files(&self, layout: &Layout<'_>) {
@@ -31,12 +34,12 @@ impl Mounts {
         let file = open_exact(AT_FDCWD, path)?;
         let stat = fstat(&file)?;
         if stat.st_mode & libc::S_IFMT != libc::S_IFREG
-            || stat.st_ctime < self.scratch.made
+            || (stat.st_ctime, stat.st_ctime_nsec) < self.scratch.made
             || sys::is_mount_root(&file)?
         {
             return Ok(());
         }
-        let shown = PathBuf::from("/dev/.granted").join(name);
+        let shown = Place::absolute(path).under(REGRANTED.as_ref());
         let _ = umount2(&shown, MntFlags::MNT_DETACH);
         View::of(&file, READ_ONLY)?.attach_in_fresh(&shown)?;
         sys::attach(self.scratch.link(name, &shown)?, file, "")

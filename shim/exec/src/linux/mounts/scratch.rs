@@ -25,8 +25,8 @@ const LINKS: [(&str, &str); 5] = [
 pub struct Scratch {
     hidden: OwnedFd,
     pub device: libc::dev_t,
-    /// When, in seconds, by the clock that stamps files.
-    pub made: i64,
+    /// When, in seconds and nanoseconds, by the clock that stamps files.
+    pub made: (i64, i64),
     stubs: usize,
 }
 
@@ -47,7 +47,7 @@ impl Scratch {
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
         mount(Some("devpts"), "/dev/pts", Some("devpts"), flags, Some("ptmxmode=666,mode=620"))?;
         let stat = fstat(&hidden)?;
-        Ok(Self { device: stat.st_dev, made: stat.st_ctime, hidden, stubs: 0 })
+        Ok(Self { device: stat.st_dev, made: (stat.st_ctime, stat.st_ctime_nsec), hidden, stubs: 0 })
     }
 
     /// Binds devices by name, which is three times as fast as copying each. It changes the working directory.

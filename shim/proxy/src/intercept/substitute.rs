@@ -50,7 +50,9 @@ pub fn in_request(
         if !is_used {
             continue;
         }
-        if !secret.bindings.iter().any(|binding| covers(binding, to, &path)) {
+        // A value may start or end with a slash. All are taken to, since a refusal must tell nothing of one.
+        let at_worst = secrets.iter().fold(path.clone(), |path, secret| path.replace(&secret.placeholder, "/"));
+        if !secret.bindings.iter().any(|binding| covers(binding, to, &path) && covers(binding, to, &at_worst)) {
             return Err(Refusal::by_policy(format!(
                 "the credential {} is not bound to this host and path",
                 secret.name
@@ -173,6 +175,14 @@ mod tests {
         assert!(
             send("other.test", "/v1", "porta-cred-A").is_err() && send("api.test:444", "/v1", "porta-cred-A").is_err()
         );
+    }
+
+    #[test]
+    fn a_value_cannot_complete_a_step_upwards() {
+        for path in ["/v1/..porta-cred-A", "/v1/%2e.porta-cred-B", "/v1/porta-cred-A../porta-cred-A../x"] {
+            assert!(send("api.test", path, "porta-cred-A").is_err(), "{path}");
+        }
+        assert!(send("api.test", "/v1/bot.porta-cred-A.json", "none").is_ok());
     }
 
     /// As a server might: decode some number of times, split on either slash, drop parameters, fold the dots.

@@ -7,6 +7,7 @@ mod authority;
 mod dial;
 mod front;
 mod gate;
+mod greeting;
 mod intercept;
 mod names;
 mod own_addresses;
@@ -14,6 +15,7 @@ mod own_addresses;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod platform;
 mod ports;
+mod question;
 mod relay;
 mod sandbox;
 mod secrets;

@@ -2,21 +2,21 @@
 
 use std::io::{self, Cursor};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use porta_plan::{Endpoint, Host};
-use rustls::server::Acceptor;
+use porta_plan::Endpoint;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::accept::{Sending, Slot};
 use crate::gate::Admitted;
+use crate::greeting::{Greeting, check_name};
 use crate::{Refusal, Shared, intercept, relay};
 
 pub const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-const MAX_HELLO_BYTES: usize = 64 << 10;
 
 pub enum Way {
     /// End to end and unread, but for the name in the TLS greeting.
@@ -85,24 +85,13 @@ async fn check_greeting(
 
 /// `None` if the greeting is malformed or never ends.
 async fn server_name(client: &TcpStream, seen: &mut Vec<u8>) -> Option<Option<String>> {
-    let (mut acceptor, mut fed) = (Acceptor::default(), 0);
-    while seen.len() < MAX_HELLO_BYTES {
-        if fed == seen.len() && read_more(client, seen).await.ok()? == 0 {
-            break;
+    let mut greeting = Greeting::default();
+    loop {
+        match greeting.server_name(seen)? {
+            Poll::Ready(name) => return Some(name),
+            Poll::Pending if read_more(client, seen).await.ok()? == 0 => return None,
+            Poll::Pending => {}
         }
-        fed += acceptor.read_tls(&mut &seen[fed..]).ok()?;
-        if let Some(accepted) = acceptor.accept().ok()? {
-            return Some(accepted.client_hello().server_name().map(str::to_owned));
-        }
-    }
-    None
-}
-
-pub fn check_name(name: Option<&str>, to: &Endpoint) -> Result<(), Refusal> {
-    match (name, &to.host) {
-        (None, Host::Address(_)) => Ok(()),
-        (Some(name), host) if Host::parse(name).as_ref() == Ok(host) => Ok(()),
-        (name, _) => Err(Refusal::by_policy(format!("the TLS greeting names {} instead", name.unwrap_or("no host")))),
     }
 }
 

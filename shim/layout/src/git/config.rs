@@ -24,7 +24,7 @@ impl Config {
         Ok(resolver.read(path, MAX_BYTES)?.map(|bytes| Self::parse(&bytes)).unwrap_or_default())
     }
 
-    fn parse(text: &[u8]) -> Self {
+    pub fn parse(text: &[u8]) -> Self {
         let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
         let is_crlf = |at: usize| text[at..].starts_with(b"\r\n");
         let bytes = (0..text.len()).filter(|&at| !is_crlf(at)).map(|at| text[at]).chain([b'\n']);

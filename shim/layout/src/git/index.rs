@@ -35,7 +35,7 @@ fn collect(index: &Path, resolver: &mut Resolver, wanted: impl Fn(bool) -> bool,
     }
 }
 
-fn each_entry(index: &[u8], hash_bytes: usize, mut visit: impl FnMut(bool, &[u8])) -> Option<()> {
+pub fn each_entry(index: &[u8], hash_bytes: usize, mut visit: impl FnMut(bool, &[u8])) -> Option<()> {
     let word = |at: usize| Some(u32::from_be_bytes(*index.get(at..)?.first_chunk()?));
     let (version, count) = (word(4)?, word(8)?);
     let (mut start, mut name) = (12, Vec::new());

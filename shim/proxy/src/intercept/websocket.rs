@@ -31,7 +31,7 @@ pub async fn relay(client: OnUpgrade, server: OnUpgrade, forms: Arc<Forms>, _slo
     tokio::try_join!(up, scrub_frames(BufReader::new(from_server), to_client, forms)).map(drop)
 }
 
-async fn scrub_frames(
+pub async fn scrub_frames(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     forms: Arc<Forms>,

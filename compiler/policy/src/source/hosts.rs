@@ -52,6 +52,10 @@ pub fn allow_net(text: &str) -> Parsed {
 pub fn resolve(text: &str) -> Parsed {
     let usage = || Problem::new("expected HOST=ADDRESS:PORT").help("write, for example, `api.test=127.0.0.1:8443`");
     let (host, address) = text.split_once('=').ok_or_else(usage)?;
+    // A binary plan would drop it.
+    if address.contains('%') {
+        return Err(Problem::new("an address cannot have a zone").help("use one that is not link-local"));
+    }
     Ok(Some(Setting::ProxyResolve(host_rule(host)?, address.parse().map_err(|_| usage())?)))
 }
 
@@ -76,4 +80,15 @@ pub fn credential(text: &str) -> Parsed {
     let (name, hosts) = text.split_once('=').ok_or_else(usage)?;
     let bindings = values::list(hosts)?.into_iter().map(binding).collect::<Result<_, _>>()?;
     Ok(Some(Setting::Credential { name: values::variable(name)?, source: None, bindings, manner: Manner::default() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_with_a_zone_is_refused() {
+        assert!(resolve("api.test=[fd00::1]:443").is_ok());
+        assert!(resolve("api.test=[fe80::1%3]:443").is_err());
+    }
 }

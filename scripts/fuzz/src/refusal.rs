@@ -3,7 +3,6 @@
 #[derive(Debug)]
 pub struct Refusal;
 
-#[allow(dead_code, reason = "no target uses both")]
 impl Refusal {
     pub fn by_policy(_reason: impl Into<String>) -> Self {
         Self

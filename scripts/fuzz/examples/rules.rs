@@ -2,19 +2,16 @@
 #![no_main]
 
 #[allow(dead_code, reason = "the rest reads files")]
-#[path = "../../../../shim/layout/src/git/config.rs"]
+#[path = "../../../shim/layout/src/git/config.rs"]
 mod config;
 #[allow(dead_code, reason = "the rest reads files")]
-#[path = "../../../../shim/layout/src/git/index.rs"]
+#[path = "../../../shim/layout/src/git/index.rs"]
 mod index;
-#[path = "../project.rs"]
-mod project;
-#[path = "../seed.rs"]
-mod seed;
 
 use std::os::unix::ffi::OsStrExt;
 
 use config::Config;
+use porta_fuzz::{corpus, project};
 use porta_layout::Resolver;
 use porta_plan::{codec, env_file};
 use porta_policy::source::KEYS;
@@ -24,7 +21,7 @@ use project::{PART, assert_printable};
 /// Given as a secret by flag, beside each input.
 const SECRET: &str = "s3cr3t";
 
-libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| match input {
+libfuzzer_sys::fuzz_target!(init: corpus::begin(first_inputs), |input: &[u8]| match input {
     [0, text @ ..] => str::from_utf8(text).into_iter().for_each(policy),
     [1, text @ ..] => str::from_utf8(text).into_iter().for_each(variables),
     [2, text @ ..] => git_config(text),
@@ -32,7 +29,7 @@ libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| match input
     _ => {}
 });
 
-fn seeds() -> Vec<Vec<u8>> {
+fn first_inputs() -> Vec<Vec<u8>> {
     let flags = KEYS.iter().filter_map(|key| Some(format!("{PART}preset none\n{} {}", key.flag?, key.value_name)));
     let policies = project::examples().into_iter().chain(flags).map(|text| format!("\0{text}").into_bytes());
     let others = [

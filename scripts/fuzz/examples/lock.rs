@@ -1,18 +1,14 @@
 //! The text of a plan, as porta.plan and the trust store hold it.
 #![no_main]
 
-#[path = "../project.rs"]
-mod project;
-#[path = "../seed.rs"]
-mod seed;
-
+use porta_fuzz::{corpus, project};
 use porta_plan::Roots;
 use porta_policy::diff::{self, Side};
 use porta_policy::{Target, text};
 
-libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| str::from_utf8(input).into_iter().for_each(check));
+libfuzzer_sys::fuzz_target!(init: corpus::begin(first_inputs), |input: &[u8]| str::from_utf8(input).into_iter().for_each(check));
 
-fn seeds() -> Vec<Vec<u8>> {
+fn first_inputs() -> Vec<Vec<u8>> {
     let compiled = Vec::from_iter(project::examples().iter().filter_map(|example| project::compile(example).ok()));
     let policies = Vec::from_iter(compiled.iter().map(|one| text::head_and_policy(&one.policy, one.target)));
     // Short inputs run faster, and each mutation is likelier to matter.

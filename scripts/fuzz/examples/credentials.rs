@@ -1,16 +1,12 @@
 //! Placeholders to real values in a request, and back in a body or a WebSocket.
 #![no_main]
 
-#[path = "../refusal.rs"]
-mod refusal;
-#[path = "../../../../shim/proxy/src/intercept/scrub.rs"]
+#[path = "../../../shim/proxy/src/intercept/scrub.rs"]
 mod scrub;
-#[path = "../seed.rs"]
-mod seed;
-#[path = "../../../../shim/proxy/src/intercept/substitute.rs"]
+#[path = "../../../shim/proxy/src/intercept/substitute.rs"]
 mod substitute;
 #[allow(dead_code, reason = "`relay` needs sockets")]
-#[path = "../../../../shim/proxy/src/intercept/websocket.rs"]
+#[path = "../../../shim/proxy/src/intercept/websocket.rs"]
 mod websocket;
 
 /// What those modules name in the rest of the proxy.
@@ -38,6 +34,7 @@ use bytes::Bytes;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::uri::PathAndQuery;
 use percent_encoding::{percent_decode, utf8_percent_encode};
+use porta_fuzz::{corpus, refusal};
 use porta_plan::{Binding, Endpoint, Host, HostRule, Pattern};
 use refusal::Refusal;
 use scrub::{Forms, Scrubber};
@@ -55,11 +52,11 @@ static USUAL: LazyLock<[(Vec<Secret>, Arc<Forms>); 3]> = LazyLock::new(|| {
     [["sk-ab/sk-abc+0123456789", "sk-ab/s"], ["/k9 \"é\\/k9 \"é", "é\\/zz/"], ["zzyzzyzzyzzy", "yz"]].map(prepared)
 });
 
-libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: corpus::begin(first_inputs), |input: &[u8]| {
     run(input);
 });
 
-fn seeds() -> Vec<Vec<u8>> {
+fn first_inputs() -> Vec<Vec<u8>> {
     let inputs: [&[u8]; _] = [
         b"\0\x03\x01\x07\xffdata: \xf5 \xf6\xf7\xf8\xf9\n",
         b"\x01\0/v1/\xf5?k=\xf5\xffBearer \xf5\xff\x01user:\xf5",

@@ -1,24 +1,21 @@
 //! Host names as the proxy meets them: as text, in a DNS query and in a TLS greeting.
 #![no_main]
 
-#[path = "../../../../shim/proxy/src/greeting.rs"]
+#[path = "../../../shim/proxy/src/greeting.rs"]
 mod greeting;
-#[path = "../../../../shim/proxy/src/question.rs"]
+#[path = "../../../shim/proxy/src/question.rs"]
 mod question;
-#[path = "../refusal.rs"]
-mod refusal;
-#[path = "../seed.rs"]
-mod seed;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::task::Poll;
 
 use greeting::{Greeting, check_name};
+use porta_fuzz::{corpus, refusal};
 use porta_plan::{Endpoint, Host};
 use question::Question;
 use refusal::Refusal;
 
-libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| match input {
+libfuzzer_sys::fuzz_target!(init: corpus::begin(first_inputs), |input: &[u8]| match input {
     [0, text @ ..] => str::from_utf8(text).into_iter().for_each(host),
     [1, packet @ ..] => query(packet),
     [2, step, sent @ ..] => greet(sent, *step),
@@ -29,9 +26,9 @@ libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| match input
     _ => {}
 });
 
-fn seeds() -> Vec<Vec<u8>> {
+fn first_inputs() -> Vec<Vec<u8>> {
     let names = b"\0\0\x08api.test";
-    let seeds: [&[u8]; _] = [
+    let first_inputs: [&[u8]; _] = [
         b"\0API.test.:8443",
         b"\0[::ffff:10.0.0.1]:80",
         b"\x01\x07\x07\x01\0\0\x01\0\0\0\0\0\0\x03api\x04test\0\0\x01\0\x01",
@@ -40,7 +37,7 @@ fn seeds() -> Vec<Vec<u8>> {
         &[&[4, 9, 20], &names[..]].concat(),
         b"\x05\x09\x14api.test",
     ];
-    seeds.map(Vec::from).into()
+    first_inputs.map(Vec::from).into()
 }
 
 fn host(text: &str) {

@@ -1,18 +1,14 @@
 //! The binary plan, and what `porta show` and `porta diff` make of one that the compiler did not write.
 #![no_main]
 
-#[path = "../project.rs"]
-mod project;
-#[path = "../seed.rs"]
-mod seed;
-
+use porta_fuzz::{corpus, project};
 use porta_plan::{Handoff, Plan, codec};
 use porta_policy::diff::{self, Side};
 use porta_policy::text;
 
 const HEADER_BYTES: usize = 20;
 
-libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| match input {
+libfuzzer_sys::fuzz_target!(init: corpus::begin(first_inputs), |input: &[u8]| match input {
     [0, file @ ..] => codec::decode(file).into_iter().for_each(|plan| check(plan, file)),
     // No mutation would get past the checksum.
     [1, body @ ..] => codec::decode(&*sealed(body)).into_iter().for_each(|plan| check(plan, &sealed(body))),
@@ -25,7 +21,7 @@ libfuzzer_sys::fuzz_target!(init: seed::write(seeds), |input: &[u8]| match input
     _ => {}
 });
 
-fn seeds() -> Vec<Vec<u8>> {
+fn first_inputs() -> Vec<Vec<u8>> {
     let compiled = project::examples().into_iter().filter_map(|example| project::compile(&example).ok());
     let mut plans = Vec::from_iter(compiled.map(|compiled| compiled.plan()));
     // Mutations would be spent on the lowerings, which are most of a plan.

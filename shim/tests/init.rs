@@ -16,6 +16,13 @@ fn it_picks_presets_by_the_projects_files_and_mounts_the_repositorys_root() {
 }
 
 #[test]
+fn it_tells_a_gradle_project_from_a_maven_one() {
+    let command = |file| World::new().sh(&format!("touch {file}; porta init > /dev/null; porta explain | grep ^runs"));
+    command("pom.xml").ok().prints("runs mvn test");
+    command("build.gradle.kts").ok().prints("runs gradle test");
+}
+
+#[test]
 fn it_never_mounts_home() {
     let world = World::new().with("cd ~; git init -q; mkdir app");
     world.sh("cd ~; porta init agent").refused("all of your home");

@@ -125,3 +125,13 @@ fn a_credentials_file_stays_closed_when_the_network_is() {
     world.run("--no-net", "cat ~/key").ok();
     world.run("--no-net --preset keys.toml", "cat ~/key").denied();
 }
+
+#[test]
+fn with_no_preset_named_the_logins_of_agents_and_build_tools_are_closed() {
+    let world = World::new().with("mkdir ~/.claude ~/.codex ~/.m2");
+    for login in ["~/.claude/.credentials.json", "~/.claude.json", "~/.codex/auth.json", "~/.m2/settings.xml"] {
+        world.sh(&format!("echo token > {login}")).ok();
+        world.run("", &format!("cat {login}")).denied();
+        world.run(&format!("--allow-read {login}"), &format!("cat {login}")).ok().prints("token");
+    }
+}

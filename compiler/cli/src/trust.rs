@@ -3,12 +3,13 @@
 //! The store holds, for each approved file, the text of the policy that was approved. A policy is approved as long as
 //! it reaches no further than that one.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use porta_plan::{Effect, Policy, Printable, Quoted, STATE, codec};
+use porta_plan::{Effect, FileRule, Policy, Printable, Quoted, STATE, codec};
 use porta_policy::diff::{self, Area};
 use porta_policy::{Compiled, Problem, Problems, text};
 
@@ -60,23 +61,17 @@ fn reaches(compiled: &Compiled, approved: Option<&(Policy, Option<u8>)>) -> Resu
     let (approved, approved_abi) = approved.map(|(policy, abi)| (policy, *abi)).unzip();
     let mut reaches = abilities(&plain.policy, approved, compiled);
     // These gain nothing while reads are open, but are still the file reaching out.
-    let is_approved = |place: &porta_plan::Place| {
-        let grants = approved
-            .iter()
-            .flat_map(|policy| &policy.files)
-            .filter(|rule| matches!(rule.effect, Effect::Write | Effect::ReadOnly | Effect::Read));
-        grants.into_iter().any(|rule| compiled.roots.bind(place).starts_with(compiled.roots.bind(&rule.place)))
-    };
+    let is_grant = |rule: &&FileRule| matches!(rule.effect, Effect::Write | Effect::ReadOnly | Effect::Read);
+    let grants = approved.iter().flat_map(|policy| &policy.files).filter(is_grant);
+    let grants: HashSet<_> = grants.map(|rule| compiled.roots.bind(&rule.place)).collect();
     let outside = compiled.policy.files.iter().filter(|rule| {
         matches!(rule.effect, Effect::ReadOnly | Effect::Read)
             && !rule.place.is_in_project()
-            && !is_approved(&rule.place)
+            && !compiled.roots.bind(&rule.place).ancestors().any(|outer| grants.contains(outer))
     });
-    let unsaid: Vec<_> = outside
-        .map(|rule| format!("read {}", diff::shown(&rule.place)))
-        .filter(|ability| !reaches.contains(ability))
-        .collect();
-    reaches.extend(unsaid);
+    let said: HashSet<_> = reaches.iter().cloned().collect();
+    reaches
+        .extend(outside.map(|rule| format!("read {}", diff::shown(&rule.place))).filter(|read| !said.contains(read)));
     let (abi, hosts) = (compiled.target.landlock_abi, plain.target.landlock_abi);
     if abi < hosts && approved_abi.flatten().is_none_or(|approved| abi < approved) {
         reaches.push(format!("do what this host's Landlock ABI {hosts} stops and ABI {abi} does not"));

@@ -116,6 +116,14 @@ fn past_a_limit_the_policy_is_refused() {
 }
 
 #[test]
+fn a_fault_on_a_very_long_line_is_named_without_the_line() {
+    let hosts = |count| format!(r#"echo "proxy.allow = [$(seq -f '"h%g.test",' -s '' {count}) 'a b']" > porta.toml"#);
+    let [short, long] = [3, 300].map(|count| World::new().with(&hosts(count)).sh("porta compile"));
+    short.refused("porta.toml:1").says("h3.test");
+    assert!(!long.refused("porta.toml:1").says("a b").stderr.contains("h3.test"));
+}
+
+#[test]
 fn init_writes_a_file_that_runs_and_never_overwrites_one() {
     let world = World::new();
     world.sh(r#"porta init native echo -- 'a "b"' > /dev/null && porta up $MODE"#).ok().prints("a \"b\"");

@@ -9,6 +9,7 @@ use crate::source::Origin;
 
 /// Past this many, the rest are only counted.
 const MAX_SHOWN: usize = 30;
+const MAX_QUOTED: usize = 80;
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -53,6 +54,12 @@ impl Problem {
     }
 
     pub fn render(&self, color: bool) -> String {
+        if let Some(origin) = self.origin.as_ref().filter(|origin| origin.is_among_long_lines()) {
+            let text = origin.displayed_text();
+            let value: String = text.get(origin.span.clone()).unwrap_or_default().chars().take(MAX_QUOTED).collect();
+            let message = format!("{origin}: {value}: {}", self.message);
+            return Self { message, origin: None, ..self.clone() }.render(color);
+        }
         let source = self.origin.as_ref().map(|origin| NamedSource::new(origin.name(), origin.displayed_text()));
         let theme = if color { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
         let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(1).with_wrap_lines(false);

@@ -9,6 +9,8 @@ use porta_plan::{Platform, Printable};
 
 use super::{Key, Shape, file};
 
+const MAX_LINE_SHOWN: usize = 1000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Flag,
@@ -71,6 +73,14 @@ impl Origin {
     /// What relative paths here are relative to.
     pub fn directory(&self) -> &Path {
         &self.document.directory
+    }
+
+    /// A generated file may have all its rules on one line, which would be shown again for each fault.
+    pub(crate) fn is_among_long_lines(&self) -> bool {
+        let (before, after) = self.document.text.as_bytes().split_at(self.span.start.min(self.document.text.len()));
+        let is_line_end = |byte: &u8| *byte == b'\n';
+        let mut near = before.rsplit(is_line_end).take(2).chain(after.split(is_line_end).take(2));
+        self.kind() != Kind::Flag && near.any(|line| line.len() > MAX_LINE_SHOWN)
     }
 
     /// The whole document with secrets and terminal controls blotted out, byte for byte so that spans still fit.

@@ -11,6 +11,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open};
+use nix::sys::stat::{Mode, fstatat};
 use porta_plan::Printable;
 
 use crate::{Found, Kind, Resolver};
@@ -53,8 +56,14 @@ impl Repositories {
         }
         let entries = resolver.entries(root).map_err(|error| format!("cannot list {}: {error}", Printable(root)));
         let children = entries.iter().flatten().filter(|entry| entry.kind == Kind::Directory).map(|entry| &*entry.path);
+        // Nearly all hold neither, and this is the cheapest way to learn it.
+        let top = open(root, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
+        let lacks = |child: &Path, name| {
+            let path = Path::new(child.file_name().unwrap_or_default()).join(name);
+            top.as_ref().is_ok_and(|top| fstatat(top, &path, AtFlags::AT_SYMLINK_NOFOLLOW).err() == Some(Errno::ENOENT))
+        };
         let mut pending = Vec::new();
-        for directory in children.chain([root]) {
+        for directory in children.filter(|child| !(lacks(child, "HEAD") && lacks(child, ".git"))).chain([root]) {
             if is_git_directory(directory, resolver) {
                 pending.push(Visit::GitDirectory(directory.to_owned()));
             }

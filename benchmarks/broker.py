@@ -5,42 +5,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import compile_c, enter_own_network, is_installed, medians, print_machine, print_table, sh, world
+from harness import enter_own_network, is_installed, medians, print_machine, print_table, sh, world
 from interruptions import build_counter, build_storm, during, under_signals
-from launch import TRUE, bubblewrap
+from peers import TRUE, bubblewrap, build_refuser, nono
 
 BARE, REFUSING = "bare", "namespaces refused"
 BUILD = "make -s -j2; rm program objects/*"
 TREE = "tar xf tree.tar; rm -r tree"
-
-# Runs its arguments as Docker's seccomp profile would.
-REFUSE_NAMESPACES = r"""
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/sched.h>
-#include <linux/seccomp.h>
-#include <stddef.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-int main(int argc, char **argv) {
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_unshare, 4, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_pidfd_getfd, 3, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
-        BPF_JUMP(BPF_JMP | BPF_JSET, CLONE_NEWUSER, 0, 1),
-        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
-    if (!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
-        execvp(argv[1], argv + 1);
-    return 127;
-}
-"""
 
 MAKEFILE = """
 program: $(patsubst src/%.c,objects/%.o,$(wildcard src/*.c))
@@ -82,8 +53,7 @@ def choose_wrappers(refuse: str) -> dict[str, list[str]]:
         f"porta, {REFUSING}": [refuse, *porta, "--"],
     }
     if is_installed("nono"):
-        grants = ["--silent", "--allow", ".", "--allow", "/tmp", "--read", "/usr", "--read", "../bin", "--"]
-        wrappers |= {f"nono {verb}": ["nono", verb, *grants] for verb in ("wrap", "run")}
+        wrappers |= {f"nono {verb}": nono(verb) for verb in ("wrap", "run")}
     return wrappers
 
 
@@ -158,7 +128,7 @@ def main() -> None:
         print_machine()
         if not all(map(is_installed, ("cc", "make"))):
             sys.exit("nothing can be measured without it")
-        refuse = str(compile_c("refuse-namespaces", REFUSE_NAMESPACES))
+        refuse = build_refuser()
         wrappers = choose_wrappers(refuse)
         launches = launch(wrappers, refuse, sizes.launches)
         generate(sizes)

@@ -112,15 +112,16 @@ def interleaved(names: Iterable[str], runs: int, measure: Callable[[str], float]
     return {name: statistics.median(values) for name, values in results.items()}
 
 
-def medians(commands: Mapping[str, Sequence[str]], runs: int) -> dict[str, float]:
-    """Each command's median wall time in milliseconds."""
+def medians(commands: Mapping[str, Sequence[str]], runs: int, copies: int = 1) -> dict[str, float]:
+    """Each command's median wall time in milliseconds, until the last of its `copies` has ended."""
     programs = {name: shutil.which(command[0]) or command[0] for name, command in commands.items()}
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
     env = dict(os.environ)
 
     def wall_time(name: str) -> float:
         started = time.perf_counter()
-        _, status = os.waitpid(os.posix_spawn(programs[name], list(commands[name]), env, file_actions=quiet), 0)
+        pids = [os.posix_spawn(programs[name], list(commands[name]), env, file_actions=quiet) for _ in range(copies)]
+        status = max(os.waitpid(pid, 0)[1] for pid in pids)
         taken = (time.perf_counter() - started) * 1000
         if status != 0:
             subprocess.run(commands[name], check=False)

@@ -1,4 +1,4 @@
-"""Launch time beside bubblewrap: python3 benchmarks/launch.py target/release"""
+"""Launch time beside the peers: python3 benchmarks/launch.py target/release"""
 
 import argparse
 import os
@@ -7,26 +7,13 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import STORES, enter_own_network, enter_project, medians, print_machine, print_table, sh, world
+from harness import enter_own_network, is_installed, medians, print_machine, print_table, sh, world
+from peers import TRUE, bubblewrap, codex, nono
 
-TRUE = "/bin/true"
-
-
-def bubblewrap(*extra: str) -> list[str]:
-    """The same mounts as porta's default policy. It has no Landlock and no seccomp."""
-    project, home = Path.cwd(), Path.home()
-    command = ["bwrap", "--unshare-user", "--unshare-pid", "--die-with-parent"]
-    command += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-    for path in ["/tmp", project, project / ".git"]:
-        command += ["--bind", str(path), str(path)]
-    for name in [".git/hooks", ".git/config", "porta.toml"]:
-        command += ["--ro-bind", str(project / name), str(project / name)]
-    for store in STORES:
-        command += ["--tmpfs", str(home / store)]
-    return [*command, *extra, TRUE]
+SLOW_PEERS = {"nono run": lambda: nono("run"), "codex sandbox": codex}
 
 
-def compare(runs: int, flags: list[str], extra: list[str], with_up: bool = False) -> None:
+def compare(runs: int, flags: list[str], extra: list[str], more: dict[str, list[str]] | None = None) -> None:
     subprocess.run(["porta", "compile", *flags, "-o", "../plan.bin"], check=True)
     commands = {
         "bare": [TRUE],
@@ -34,38 +21,35 @@ def compare(runs: int, flags: list[str], extra: list[str], with_up: bool = False
         "porta-exec": ["porta-exec", "../plan.bin", "--", TRUE],
         "porta run": ["porta", "run", "-v", ".", *flags, "--", TRUE],
     }
-    times = medians({**commands, **({"porta up": ["porta", "up"]} if with_up else {})}, runs)
+    times = medians(commands | (more or {}), runs)
     added = {name: taken - times["bare"] for name, taken in times.items()}
-    rows = [[name, f"{times[name]:.2f}", f"{ms:.2f}", f"{ms / added['bubblewrap']:.2f}"] for name, ms in added.items()]
-    print_table(["", "ms", "added", "of bubblewrap's"], rows)
+    rows = [
+        [name, f"{times[name]:.2f}", f"{ms:.2f}", f"{ms / added['bubblewrap']:.2f}"]
+        + [f"{added['porta run'] / ms:.3f}" if name in SLOW_PEERS else ""]
+        for name, ms in added.items()
+    ]
+    print_table(["", "ms", "added", "of bubblewrap's", "porta run, of that"], rows)
 
 
-def large_inputs(root: Path, runs: int) -> None:
-    repositories = "for i in $(seq {0}); do git init -q r$i 2> /dev/null; done"
-    cases = {
-        "an empty project": ("true", 0),
-        "100,000 directories, 100 at the top, and a symlink loop": (
-            "for a in $(seq 100); do mkdir $a; (cd $a; mkdir $(seq 999); ln -s .. loop); done",
-            0,
-        ),
-        "1,000 directories at the top": ("mkdir $(seq 1000)", 0),
-        "10 repositories one level down": (repositories.format(10), 0),
-        "100 repositories one level down": (repositories.format(100), 0),
-        "100 more writable mounts": ("mkdir -p $(seq -f ../m/%g 100)", 100),
-        "1,000 more writable mounts": ("mkdir -p $(seq -f ../m/%g 1000)", 1000),
+def slow_peers() -> dict[str, list[str]]:
+    return {name: [*words(), TRUE] for name, words in SLOW_PEERS.items() if is_installed(name.split()[0])}
+
+
+def at_once(runs: int) -> None:
+    """Many launches that start together, as from an agent's parallel tool calls or a build."""
+    sh("porta compile -o ../plan.bin")
+    commands = {
+        "bare": [TRUE],
+        "bubblewrap": bubblewrap(),
+        "porta-exec": ["porta-exec", "../plan.bin", "--", TRUE],
+        "porta run": ["porta", "run", "-v", ".", "--", TRUE],
     }
-    rows = []
-    for index, (name, (setup, mounts)) in enumerate(cases.items()):
-        enter_project(root / f"large{index}")
-        sh(setup)
-        flags = [word for n in range(mounts) for word in ("-v", f"../m/{n + 1}")]
-        subprocess.run(["porta", "compile", *flags, "-o", "../plan.bin"], check=True)
-        commands = {
-            "stored": ["porta-exec", "../plan.bin", "--", TRUE],
-            "run": ["porta", "run", "-v", ".", *flags, "--", TRUE],
-        }
-        rows.append([name, *(f"{ms:.2f}" for ms in medians(commands, max(runs // 10, 5)).values())])
-    print_table(["", "porta-exec, ms", "porta run, ms"], rows)
+    rows = [[name] for name in commands]
+    for copies in (6, 64):
+        times = medians(commands, runs, copies)
+        for row, ms in zip(rows, times.values()):
+            row += [f"{ms:.1f}", f"{(ms - times['bare']) / (times['bubblewrap'] - times['bare']):.2f}"]
+    print_table(["", "6 at once, ms", "of bubblewrap's", "64 at once, ms", "of bubblewrap's"], rows)
 
 
 def upkeep() -> None:
@@ -110,15 +94,18 @@ def main() -> None:
     with world(arguments.binaries.resolve()) as root:
         print_machine()
         sh("bwrap --version; echo")
-        compare(arguments.runs, [], [], with_up=True)
+        compare(arguments.runs, [], [], {"porta up": ["porta", "up"]})
         if arguments.quick:
             return
+        print("With the slower peers in the same rounds, which leave the caches cold:\n")
+        agent = {"porta run, as an agent": ["porta", "run", "-v", ".", "--preset", "claude", "--", TRUE]}
+        compare(arguments.runs // 5, [], [], agent | slow_peers())
         print("With no network:\n")
         compare(arguments.runs, ["--no-net"], ["--unshare-net"])
         print(f"porta-exec is {(root / 'bin/porta-exec').stat().st_size:,} bytes")
         upkeep()
         print()
-        large_inputs(root, arguments.runs)
+        at_once(arguments.runs // 20)
 
 
 if __name__ == "__main__":

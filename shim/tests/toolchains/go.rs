@@ -11,7 +11,8 @@ const GO: Toolchain = Toolchain {
     clean: "rm -f demo",
     offline: "export GOPROXY=off; go build; go test -v -count 1",
     passed: "PASS: TestGreets",
-    complaint: "/home/.cache",
+    // Either of its two caches can be the first that it fails to make.
+    complaint: "/home/",
 };
 
 #[test]

@@ -33,7 +33,8 @@ fn main() -> io::Result<()> {
     if is("PROFILE", "release") {
         // Nothing unwinds, and the tables for it are a twelfth of the file.
         let script = directory.join("no-unwinding.ld");
-        fs::write(&script, "SECTIONS { /DISCARD/ : { EXCLUDE_FILE(*crt*.o) *(.eh_frame) } } INSERT AFTER .text;\n")?;
+        let tables = "*(EXCLUDE_FILE(*crt*.o) .eh_frame) *(.gcc_except_table*)";
+        fs::write(&script, format!("SECTIONS {{ /DISCARD/ : {{ {tables} }} }} INSERT AFTER .text;\n"))?;
         println!("cargo::rustc-link-arg-bin=porta-exec=-Wl,-T,{}", script.display());
     }
     Ok(())

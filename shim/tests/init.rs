@@ -23,6 +23,20 @@ fn it_tells_a_gradle_project_from_a_maven_one() {
 }
 
 #[test]
+fn arguments_follow_an_agents_own_and_replace_a_toolchains() {
+    let runs = |words| World::new().sh(&format!("porta init {words} > /dev/null; porta explain | grep ^runs")).stdout;
+    assert_eq!(runs("codex -- codex exec"), runs("codex").replace('\n', " exec\n"));
+    assert_eq!([runs("codex -- sh"), runs("rust -- cargo build")], ["runs sh\n", "runs cargo build\n"]);
+}
+
+#[test]
+fn in_a_subdirectory_the_projects_file_is_pointed_to() {
+    let world = World::new().with("mkdir src");
+    world.sh("cd src; porta up").refused("`porta init` writes");
+    world.sh("porta init native true > /dev/null; cd src; porta up").refused("/project; run porta there");
+}
+
+#[test]
 fn it_never_mounts_home() {
     let world = World::new().with("cd ~; git init -q; mkdir app");
     world.sh("cd ~; porta init agent").refused("all of your home");

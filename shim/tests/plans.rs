@@ -145,3 +145,11 @@ fn the_shim_needs_no_loader() {
     let has_loader = |program| world.sh(&format!("head -c 4096 {program} | grep -aq /ld-linux")).status.success();
     assert_eq!([has_loader("/bin/sh"), has_loader("../bin/porta-exec")], [true, false]);
 }
+
+#[test]
+fn a_report_never_takes_the_place_of_a_policy_or_a_plan() {
+    let world = World::new().with("porta init native true; porta compile -o plan; echo an old report > report");
+    world.sh("porta up --report porta.toml").refused("name another file");
+    world.sh("porta-exec --report plan plan").refused("name another file");
+    world.sh("porta up $MODE --report report && porta-exec --report report plan && grep -c exited report").ok();
+}

@@ -55,7 +55,7 @@ fn the_lock_is_the_same_in_any_home_and_checkout() {
 fn up_keeps_to_the_lock_which_the_run_cannot_change() {
     let world = World::new();
     write(&world, "porta.toml", &sandbox("timeout = 60"));
-    world.sh("porta compile --check").exits(1).says("stale");
+    world.sh("porta compile --check").exits(1).says("there is no porta.plan");
     world.sh("porta compile --lock && sed -i 's/$/\\r/' porta.plan && porta compile --check").ok();
     world.sh("porta up $MODE -- -c 'echo > porta.plan'").denied();
     write(&world, "porta.toml", &sandbox("timeout = 30\nno-net = true"));

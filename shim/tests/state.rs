@@ -133,3 +133,10 @@ fn no_file_can_have_a_launch_write_outside_the_state_or_copy_what_is_private() {
     world.sh("ls ~/.local/share/porta/*/c").prints("open");
     up(&copies, "--trust --read-policy strict").refused("has a /proc of its own");
 }
+
+#[test]
+fn explain_names_the_state_directory_that_a_run_gets() {
+    let (world, flags) = (World::new(), "--state CACHE=cache --state-dir ../outside");
+    let used = world.run(flags, "dirname $CACHE").ok().stdout.clone();
+    assert!(used.contains("/outside/") && world.sh(&format!("porta explain {flags}")).stdout.contains(&used), "{used}");
+}

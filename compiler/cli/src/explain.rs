@@ -1,5 +1,6 @@
 //! `porta explain`: the resolved policy, with where each rule came from.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -54,8 +55,14 @@ fn resolve(matches: &ArgMatches) -> Result<Explained, Problems> {
 
 impl Explained {
     fn presets(&self) -> String {
-        let presets = &self.compiled.notes.presets;
+        let mut seen = HashSet::new();
+        let presets: Vec<_> = self.compiled.notes.presets.iter().filter(|name| seen.insert(*name)).cloned().collect();
         if presets.is_empty() { "default".into() } else { presets.join(", ") }
+    }
+
+    fn state(&self) -> PathBuf {
+        let Compiled { roots, notes, .. } = &self.compiled;
+        notes.state.as_ref().map_or_else(|| roots.state.to_path_buf(), |place| roots.bind(place))
     }
 
     fn text(&self) -> String {
@@ -63,7 +70,7 @@ impl Explained {
         let mut lines = vec![
             format!("$PROJECT is {}", Printable(&*roots.project)),
             format!("$HOME is {}", Printable(&*roots.home)),
-            format!("$STATE is {}", Printable(&*roots.state)),
+            format!("$STATE is {}", Printable(self.state())),
             format!("starts in {}", Printable(&self.directory)),
             format!("preset {}", self.presets()),
         ];
@@ -115,7 +122,7 @@ impl Explained {
         json!({
             "command": words.first(),
             "args": words.get(1..).unwrap_or_default(),
-            "state_dir": roots.state.to_string_lossy(),
+            "state_dir": self.state().to_string_lossy(),
             "working_dir": self.directory.to_string_lossy(),
             "mounts": mounts.collect::<Vec<_>>(),
             "reads": policy.reads,

@@ -43,7 +43,10 @@ pub fn write(compiled: &Compiled) -> Outcome {
 }
 
 pub fn check(compiled: &Compiled) -> Outcome {
-    let (committed, fresh) = (read(&path(compiled))?.unwrap_or_default(), text(compiled));
+    let (Some(committed), fresh) = (read(&path(compiled))?, text(compiled)) else {
+        porta_exec::say(format_args!("there is no {LOCK_FILE}; run `porta compile --lock`"));
+        return Ok(1);
+    };
     // Git may have checked it out with other line endings.
     let committed = committed.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     if committed == fresh {

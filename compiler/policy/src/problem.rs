@@ -57,7 +57,7 @@ impl Problem {
         if let Some(origin) = self.origin.as_ref().filter(|origin| origin.is_among_long_lines()) {
             let text = origin.displayed_text();
             let value: String = text.get(origin.span.clone()).unwrap_or_default().chars().take(MAX_QUOTED).collect();
-            let message = format!("{origin}: {value}: {}", self.message);
+            let message = format!("{origin}: {}{}{value}", self.message, if value.is_empty() { "" } else { ": " });
             return Self { message, origin: None, ..self.clone() }.render(color);
         }
         let source = self.origin.as_ref().map(|origin| NamedSource::new(origin.name(), origin.displayed_text()));

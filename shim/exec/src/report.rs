@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use porta_plan::{Gap, Limit, Printable, REFUSED};
+use porta_plan::{Gap, Limit, Printable, REFUSED, codec};
 use serde::{Deserialize, Serialize};
 
 use crate::{Context, say};
@@ -160,6 +160,8 @@ pub(crate) fn open_for_writing(path: &Path, what: &str, append: bool) -> Result<
     let mut options = File::options();
     if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|stream| path.starts_with(stream)) {
         options.append(true);
+    } else if is_an_input(path) {
+        return Err(format!("{} is a policy, a plan or a module; name another file for the {what}", Printable(path)));
     } else {
         // An earlier run may have left a symlink here, aimed at a file that it could not write itself.
         options.write(true).create(true).append(append).truncate(!append).custom_flags(libc::O_NOFOLLOW);
@@ -170,4 +172,13 @@ pub(crate) fn open_for_writing(path: &Path, what: &str, append: bool) -> Result<
         }
         opened => opened.context(|| format!("cannot write the {what} {}", Printable(path))),
     }
+}
+
+/// `--report plan.bin` is an easy slip.
+fn is_an_input(path: &Path) -> bool {
+    let has_its_name = path.extension().is_some_and(|end| ["toml", "plan", "wasm"].iter().any(|known| end == *known));
+    let mut start = [0; codec::MAGIC.len()];
+    path.symlink_metadata().is_ok_and(|found| found.is_file())
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && (start == *codec::MAGIC || (has_its_name && start[0] != b'{'))
 }

@@ -24,7 +24,7 @@ pub fn print(run: &Run, layout: &Layout<'_>, report: &Report) {
     let policy = &run.plan.policy;
     if let Some((limit, value)) = report.limit.and_then(|limit| policy.limits.get_key_value(&limit)) {
         let verb = if *limit == Limit::MaxProcs { "failed at" } else { "was ended by" };
-        say(format_args!("the run {verb} its ceiling of {value} {} (--{})", limit.unit(), limit.name()));
+        say(format_args!("the run {verb} its ceiling, --{} {value}", limit.name()));
     }
     denials(&report.denials, if policy.explains { usize::MAX } else { MAX_DENIALS_SHOWN });
     // Anywhere else, these were said as they came.

@@ -43,7 +43,12 @@ impl Survey {
         for preset in BUILT_IN.iter().filter(|preset| for_init(preset).any(is_present)) {
             presets.extend(presets.iter().all(|named| named.name != preset.name).then_some(preset));
         }
-        if command.is_empty() {
+        // An agent needs its preset's arguments whatever follows them. A toolchain's are only what to run by default.
+        let is_toolchain = |preset| for_init(preset).any(|init| matches!(init, Init::Detect(_)));
+        let mut agents = presets.iter().filter(|preset| !is_toolchain(preset)).filter_map(|preset| command_of(preset));
+        if let Some(own) = agents.find(|own| own.first() == command.first()) {
+            command.splice(..1, own);
+        } else if command.is_empty() {
             command = presets.iter().find_map(|preset| command_of(preset)).unwrap_or_else(|| vec!["sh".into()]);
         }
         Self::of(presets, command, &here, root)

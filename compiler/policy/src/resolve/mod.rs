@@ -113,6 +113,8 @@ pub type Origins = IndexMap<Subject, Origin, foldhash::fast::RandomState>;
 pub struct Notes {
     pub origins: Origins,
     pub presets: Vec<String>,
+    /// Where `--state-dir` has put the state directories.
+    pub state: Option<Place>,
     /// As they were written, which decides where `porta run` starts.
     pub mounts: Vec<(PathBuf, bool)>,
     /// Grants that do not exist now. A launch refuses them, but a plan may be compiled ahead of them.
@@ -184,7 +186,6 @@ struct Later {
     in_home: Vec<(Spelling, Origin)>,
     tools: Vec<(Spelling, Origin)>,
     /// Where `--state-dir` puts the state.
-    state: Option<Place>,
     lookup_sockets: Vec<(Place, Origin)>,
     denied_sockets: Vec<Regex>,
     proxy: Proxy,

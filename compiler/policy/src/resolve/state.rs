@@ -8,7 +8,7 @@ use crate::source::{Entry, Origin, Setting, Spelling};
 impl Resolver<'_> {
     /// First, since presets come before the flag that moves their directories.
     pub(super) fn place_state<'e>(&mut self, entries: impl DoubleEndedIterator<Item = &'e Entry>) {
-        self.later.state = entries.rev().find_map(|Entry { setting, origin }| {
+        self.notes.state = entries.rev().find_map(|Entry { setting, origin }| {
             let Setting::StateDirectory(spelling) = setting else { return None };
             let located = self.host.locate(&spelling.absolute(origin, &self.roots.home));
             // Beneath a name of the project's, so that no preset can aim at what else lies there.
@@ -18,7 +18,7 @@ impl Resolver<'_> {
 
     /// Grants the first directory of `path`, so that one tool's runs cannot reach what another's keep.
     pub(super) fn in_state(&mut self, path: &str, origin: &Origin) -> Place {
-        let state = self.later.state.clone().unwrap_or_else(|| Place::new(Root::State, ""));
+        let state = self.notes.state.clone().unwrap_or_else(|| Place::new(Root::State, ""));
         let directory = state.join(path.split('/').next().unwrap_or(path));
         let subject = self.add(Effect::Write, directory, Lookup::Made, origin);
         self.notes.origins.entry(subject).or_insert(origin.clone());

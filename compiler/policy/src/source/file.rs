@@ -14,7 +14,12 @@ use crate::{Host, MAX_FILE_BYTES, Problem, Problems};
 /// Reads the porta.toml at the absolute `path`, which messages call `name`.
 pub fn read_project_file(path: &Path, name: &Path, host: &dyn Host, problems: &mut Problems) -> Vec<Entry> {
     read_file(Kind::Project, path, name, host, problems).unwrap_or_else(|problem| {
-        problems.push(problem.help("`porta init` writes a porta.toml"));
+        let above = path.ancestors().skip(2).find(|directory| host.locate(&directory.join(name)).exists);
+        problems.push(match above {
+            _ if name != "porta.toml" || host.locate(path).exists => problem,
+            Some(directory) => problem.help(format!("there is one in {}; run porta there", directory.display())),
+            None => problem.help("`porta init` writes a porta.toml"),
+        });
         Vec::new()
     })
 }

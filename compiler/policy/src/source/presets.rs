@@ -53,8 +53,12 @@ pub fn with_presets(entries: Vec<Entry>, host: &dyn Host, problems: &mut Problem
     }
     loader.add(entries.into());
     let closes_home = |entry: &Entry| matches!(entry.setting, Setting::ReadPolicy(ReadPolicy::HomeClosed));
-    if loader.sources.iter().any(|entries| entries.iter().any(closes_home)) {
-        loader.built_in(BuiltIn::named(ReadPolicy::HomeClosed.name()));
+    if loader.sources.iter().any(|entries| entries.iter().any(closes_home))
+        && let Some(preset) = BuiltIn::named(ReadPolicy::HomeClosed.name())
+    {
+        // Only its list: the sources have chosen their presets, and a later one may choose another read policy.
+        let list = preset.entries(loader.problems).iter().filter(|entry| matches!(entry.setting, Setting::InHome(_)));
+        loader.sources.push(list.cloned().collect());
     }
     loader.sources
 }

@@ -95,10 +95,10 @@ fn part<'a>(input: &mut &'a [u8]) -> &'a [u8] {
     part
 }
 
-/// One that the proxy would accept.
+/// One that the proxy would accept. None holds a placeholder, since the real ones cannot be guessed.
 fn value<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
     let value = str::from_utf8(part(input)).ok()?.trim();
-    ((1..64).contains(&value.len()) && !value.contains(char::is_control)).then_some(value)
+    ((1..64).contains(&value.len()) && !value.contains(char::is_control) && !value.contains("5f3a")).then_some(value)
 }
 
 fn prepared(values: [&str; 2]) -> (Vec<Secret>, Arc<Forms>) {

@@ -153,7 +153,7 @@ impl Rules {
     }
 
     /// The rules on `path` and on its ancestors, nearest first. Each is a prefix of whatever sorts just before `path`.
-    fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
+    pub fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
         let path = bytes(path);
         let last = self.rules.partition_point(|rule| bytes(&rule.path) <= path).checked_sub(1);
         let prefixes = std::iter::successors(last, |&index| self.prefixes[index]).map(|index| &self.rules[index]);

@@ -46,6 +46,17 @@ impl<'a> Placed<'a> {
         }
     }
 
+    /// The rules that only one side has. Every answer that differs is at or beneath one, unless closed names differ too.
+    fn differences(&self, other: &Self) -> Option<Rules> {
+        let [ours, theirs] = [self, other].map(|side| {
+            foldhash::HashSet::from_iter(side.rules.iter().map(|rule| (rule.path.as_os_str(), rule.effect)))
+        });
+        let differing = ours.symmetric_difference(&theirs);
+        let rules = differing.map(|&(path, effect)| Rule { path: path.into(), effect, source: None });
+        let closes_alike = self.policy.closed_names_on(self.platform).eq(other.policy.closed_names_on(self.platform));
+        closes_alike.then(|| Rules::new(rules.collect()))
+    }
+
     fn deciding(&self, access: Access, path: &Path) -> Option<&FileRule> {
         Some(&self.listed[self.rules.decide(access, path).rule?.source?])
     }
@@ -96,7 +107,9 @@ fn tops_gained<'a>(olds: &'a [Placed<'a>], new: &'a Placed<'a>) -> Vec<(Access, 
     let points = [new].into_iter().chain(olds).flat_map(|placed| {
         placed.rules.iter().filter_map(|rule| Some((&placed.listed[rule.source?].place, &*rule.path)))
     });
+    let differing = new.differences(&olds[0]);
     let asked = points
+        .filter(|(_, path)| differing.as_ref().is_none_or(|differing| differing.above(path).next().is_some()))
         .flat_map(|(place, path)| [Access::Write, Access::Read, Access::Connect].map(|access| (access, place, path)));
     asked.filter(|&(access, _, path)| gained(access, path) && !is_said(access, path)).collect()
 }

@@ -50,8 +50,10 @@ fn a_lock_and_an_approval_hold_their_policy_and_no_more() {
     let world = world();
     // An approval names its file, and is stored under a checksum of that name.
     let file = world.project.join("porta.toml");
-    let record =
-        format!("../home/.local/state/porta/trust/{:08x}", crc32fast::hash(file.as_os_str().as_encoded_bytes()));
+    let record = format!(
+        "../home/.local/state/porta/trust/{:08x}",
+        porta_plan::codec::checksum(file.as_os_str().as_encoded_bytes())
+    );
     let approval = str::from_utf8(stored!("trust")).unwrap().replace("/project/porta.toml", file.to_str().unwrap());
     let up = || world.sh("KEY=k OWN=o porta up");
     up().refused("not trusted");

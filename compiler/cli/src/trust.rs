@@ -25,7 +25,7 @@ struct Record {
 impl Record {
     fn of(compiled: &Compiled, file: &Path) -> Self {
         let file = compiled.roots.project.join(file.file_name().unwrap_or_default());
-        let name = format!("{:08x}", crc32fast::hash(file.as_os_str().as_encoded_bytes()));
+        let name = format!("{:08x}", codec::checksum(file.as_os_str().as_encoded_bytes()));
         Self {
             path: compiled.roots.home.join(STATE).join("trust").join(name),
             first_line: format!("porta-trust 1 {}\n", Quoted(&file)),

@@ -4,6 +4,8 @@
 use std::fmt;
 use std::io::{self, Read};
 
+use crc::{Crc, Table};
+
 use crate::{Handoff, Plan};
 
 pub const VERSION: u32 = 1;
@@ -20,12 +22,18 @@ pub enum Error {
     Damaged(&'static str),
 }
 
+/// From a table. Asking the processor whether it has a faster way takes longer than that saves, in a virtual machine.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    static CRC_32: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&crc::CRC_32_ISO_HDLC);
+    CRC_32.checksum(bytes)
+}
+
 pub fn encode(plan: &Plan) -> Result<Vec<u8>, Error> {
     let body = postcard::to_allocvec(plan).map_err(|_| Error::TooLarge)?;
     if body.len() > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    let header = [VERSION, body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes);
+    let header = [VERSION, body.len() as u32, checksum(&body)].map(u32::to_le_bytes);
     Ok([MAGIC, header.as_flattened(), &body].concat())
 }
 
@@ -53,8 +61,8 @@ pub fn decode_with_handoff(mut input: impl Read) -> Result<(Plan, Handoff), Erro
 fn read_plan(input: &mut impl Read) -> Result<Plan, Error> {
     let header = read_up_to(input, HEADER_BYTES)?;
     let fields = header.strip_prefix(MAGIC).ok_or(Error::NotAPlan)?;
-    let &[version, length, checksum] = fields.as_chunks().0 else { return Err(Error::Damaged("it is cut short")) };
-    let [version, length, checksum] = [version, length, checksum].map(u32::from_le_bytes);
+    let &[version, length, expected] = fields.as_chunks().0 else { return Err(Error::Damaged("it is cut short")) };
+    let [version, length, expected] = [version, length, expected].map(u32::from_le_bytes);
     if version != VERSION {
         return Err(Error::Version(version));
     }
@@ -65,7 +73,7 @@ fn read_plan(input: &mut impl Read) -> Result<Plan, Error> {
     if body.len() != length as usize {
         return Err(Error::Damaged("it is cut short"));
     }
-    if crc32fast::hash(&body) != checksum {
+    if checksum(&body) != expected {
         return Err(Error::Damaged("its checksum does not match"));
     }
     match postcard::take_from_bytes(&body) {

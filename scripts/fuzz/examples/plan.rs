@@ -38,7 +38,7 @@ fn first_inputs() -> Vec<Vec<u8>> {
 }
 
 fn sealed(body: &[u8]) -> Vec<u8> {
-    let header = [codec::VERSION, body.len() as u32, crc32fast::hash(body)].map(u32::to_le_bytes);
+    let header = [codec::VERSION, body.len() as u32, codec::checksum(body)].map(u32::to_le_bytes);
     [codec::MAGIC, header.as_flattened(), body].concat()
 }
 

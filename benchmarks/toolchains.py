@@ -152,7 +152,7 @@ def share_rust() -> Path | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, help="the directory that holds porta and its helpers")
-    parser.add_argument("--rounds", type=int, default=5, help="how many times each build is timed")
+    parser.add_argument("--rounds", type=int, default=15, help="how many times each build is timed")
     parser.add_argument("--only", choices=[build.preset for build in BUILDS], help="one preset")
     arguments = parser.parse_args()
     enter_own_network()

@@ -140,9 +140,12 @@ fn with_no_preset_named_the_logins_of_agents_and_build_tools_are_closed() {
 fn every_built_in_preset_keeps_the_credential_stores_and_hooks_closed() {
     let world = World::new().with("git init -q; mkdir ~/.ssh; touch ~/.ssh/key ~/notes");
     let listing = world.sh("porta presets").ok().stdout.clone();
+    assert!(listing.contains("home-closed"));
     let can = |what: &str, preset: &str| world.sh(&format!("porta can {what} -v . -v ~ --preset {preset}"));
     for what in ["read ~/.ssh/key", "write .git/hooks/pre-commit"] {
-        assert!(listing.lines().map(|line| can(what, line.split(' ').next().unwrap()).exits(1).status).count() > 10);
+        for line in listing.lines() {
+            can(what, line.split(' ').next().unwrap()).exits(1);
+        }
         can(what, "none").ok();
     }
     world.run("--preset home-closed", "cat ~/notes").denied();

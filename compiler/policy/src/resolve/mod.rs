@@ -185,7 +185,6 @@ struct Later {
     unprotected: Vec<(Protected, Origin)>,
     in_home: Vec<(Spelling, Origin)>,
     tools: Vec<(Spelling, Origin)>,
-    /// Where `--state-dir` puts the state.
     lookup_sockets: Vec<(Place, Origin)>,
     denied_sockets: Vec<Regex>,
     proxy: Proxy,

@@ -57,6 +57,10 @@ fn the_shim_and_a_plan_work_alone_in_an_empty_chroot() {
 #[test]
 fn with_no_proc_no_process_outlives_the_run() {
     need!(HOST.is_root, "root, for a mount namespace");
+    if HOST.pretends {
+        // The filter that refuses porta its namespaces would refuse this test's too.
+        return;
+    }
     in_own_network!();
     let world = World::of(None)
         .with("porta compile --accept-gap file-metadata,host-processes,host-sockets,protected-names -o plan.bin");

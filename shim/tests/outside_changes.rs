@@ -1,6 +1,6 @@
 //! The host creates and replaces files while a command runs.
 
-use crate::support::{OBEY, World, eventually};
+use crate::support::{HOST, OBEY, World, eventually};
 
 #[test]
 fn closed_paths_that_appear_or_are_replaced_are_closed() {
@@ -39,7 +39,9 @@ fn protected_paths_that_are_replaced_are_protected_again() {
         eventually(change, || run.ask(&format!("touch {path}")) == "no");
     }
     assert_eq!(run.ask("touch file && git add file && git commit -m work"), "yes");
-    assert_eq!(run.finish().ok().stderr, "");
+    // The broker, where it runs, lists what it refused. Nothing is held.
+    let ran = run.finish();
+    assert!(ran.ok().stderr.lines().all(|line| HOST.brokered && line.contains("refused to write")), "{ran:#?}");
     assert_eq!(world.read(".envrc"), "b\n");
 }
 

@@ -13,10 +13,14 @@ git init -q "$stage/source"
 git ls-files -z | tar -c --null -T - | tar -x -C "$stage/source"
 git -C "$stage/source" add -A
 git -C "$stage/source" -c user.name=check -c user.email=check@example.test commit -qm copy
+# Cargo never finds its own checkout changed, so this build is kept apart, and only the dependencies are reused.
+build=$checkout/target/installed/build
+cargo clean --quiet --release --workspace --target-dir "$build"
 cd "$stage"
 cargo install --quiet --locked --force --git "file://$stage/source" --root "$checkout/target/installed" \
-    --target-dir "$checkout/target" "$@"
-cp -R "$checkout/target/installed" cargo
+    --target-dir "$build" "$@"
+mkdir cargo
+cp -R "$checkout/target/installed/bin" cargo
 "$checkout/scripts/package.sh" cargo/bin packages > /dev/null
 
 mkdir tarball

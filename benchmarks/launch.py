@@ -7,21 +7,35 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import enter_own_network, is_installed, medians, print_machine, print_table, sh, world
+from harness import (
+    children,
+    enter_own_network,
+    is_installed,
+    medians,
+    print_machine,
+    print_table,
+    process_status,
+    sh,
+    world,
+)
 from peers import TRUE, bubblewrap, codex, nono
 
 SLOW_PEERS = {"nono run": lambda: nono("run"), "codex sandbox": codex}
 
 
-def compare(runs: int, flags: list[str], extra: list[str], more: dict[str, list[str]] | None = None) -> None:
+def contestants(flags: list[str], extra: list[str]) -> dict[str, list[str]]:
+    """`flags` are for porta, and `extra` asks the same of bubblewrap."""
     subprocess.run(["porta", "compile", *flags, "-o", "../plan.bin"], check=True)
-    commands = {
+    return {
         "bare": [TRUE],
         "bubblewrap": bubblewrap(*extra),
         "porta-exec": ["porta-exec", "../plan.bin", "--", TRUE],
         "porta run": ["porta", "run", "-v", ".", *flags, "--", TRUE],
     }
-    times = medians(commands | (more or {}), runs)
+
+
+def compare(runs: int, flags: list[str], extra: list[str], more: dict[str, list[str]] | None = None) -> None:
+    times = medians(contestants(flags, extra) | (more or {}), runs)
     added = {name: taken - times["bare"] for name, taken in times.items()}
     rows = [
         [name, f"{times[name]:.2f}", f"{ms:.2f}", f"{ms / added['bubblewrap']:.2f}"]
@@ -37,13 +51,7 @@ def slow_peers() -> dict[str, list[str]]:
 
 def at_once(runs: int) -> None:
     """Many launches that start together, as from an agent's parallel tool calls or a build."""
-    sh("porta compile -o ../plan.bin")
-    commands = {
-        "bare": [TRUE],
-        "bubblewrap": bubblewrap(),
-        "porta-exec": ["porta-exec", "../plan.bin", "--", TRUE],
-        "porta run": ["porta", "run", "-v", ".", "--", TRUE],
-    }
+    commands = contestants([], [])
     rows = [[name] for name in commands]
     for copies in (6, 64):
         times = medians(commands, runs, copies)
@@ -75,10 +83,8 @@ def upkeep() -> None:
             run.stdin.write(b"\n")
             run.stdout.readline()
             windows.append((time.perf_counter() - started) * 1000)
-        pids = [str(run.pid), *Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()]
-        for pid in pids:
-            status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-            print(f"{status['Name'].strip()}: {status['VmRSS'].strip()} resident, {status['RssAnon'].strip()} its own")
+        for status in map(process_status, [run.pid, *children(run.pid)]):
+            print(f"{status['Name']}: {status['VmRSS']} resident, {status['RssAnon']} its own")
     print(
         f"a replaced file is closed again in {statistics.median(windows):.1f} ms (median), {max(windows):.1f} at worst"
     )

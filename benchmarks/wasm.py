@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from harness import is_installed, medians, print_machine, print_table, process_status, sh, world
+from harness import children, is_installed, medians, print_machine, print_table, process_status, sh, world
 from wasmtime import wat2wasm
 
 FIXTURES = Path(__file__).resolve().parent.parent / "shim/tests/wasm"
@@ -65,9 +65,8 @@ def start_times(name: str, runs: int) -> dict[str, float]:
 
 def resident_megabytes(pid: int) -> float:
     """Of a process and all that it started."""
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     own = int(process_status(pid)["VmRSS"].split()[0]) / 1024
-    return own + sum(resident_megabytes(int(child)) for child in children)
+    return own + sum(resident_megabytes(child) for child in children(pid))
 
 
 def serve(name: str, calls: int) -> tuple[float, list[float]]:

@@ -52,7 +52,7 @@ fn run_example(example: &str) {
 #[test]
 fn every_shell_example_of_porta_works() {
     in_own_network!();
-    // Those that build, install or measure porta are the steps of `.ci/run`.
+    // Not those that build, install or measure porta: they need the checkout, and minutes.
     let is_of_the_checkout = |line: &&str| {
         ["cargo ", "PORTA_TEST", "python3 ", "scripts/", "sudo ", "tar "].iter().any(|start| line.starts_with(start))
     };

@@ -41,6 +41,10 @@ fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
+fn closing<'a>(mut above: impl Iterator<Item = &'a Rule>) -> Option<&'a Rule> {
+    above.find(|rule| matches!(rule.effect, Effect::Read | Effect::Close)).filter(|rule| rule.effect == Effect::Close)
+}
+
 impl Rules {
     pub fn new(mut rules: Vec<Rule>) -> Self {
         rules.sort_by(|a, b| (bytes(&a.path), b.effect).cmp(&(bytes(&b.path), a.effect)));
@@ -55,18 +59,19 @@ impl Rules {
     }
 
     pub fn decide(&self, access: Access, path: &Path) -> Verdict<'_> {
+        let above = self.above(path);
+        let nearest = |is_sought: &dyn Fn(&Rule) -> bool| above.clone().find(|rule| is_sought(rule));
         let rule = match access {
-            Access::Connect => self.above(path).find(|rule| rule.effect == Effect::Socket && rule.path == path),
-            Access::Read => self.closing(path).or_else(|| {
-                let by_policy = |rule: &&Rule| matches!(rule.effect, Effect::System | Effect::Unlisted);
-                let nearest = self.above(path).find(|rule| by_policy(rule) || self.grants(rule))?;
-                let outer = || self.above(path).find(|rule| self.grants(rule));
-                Some((nearest.effect == Effect::Unlisted).then(outer).flatten().unwrap_or(nearest))
+            Access::Connect => nearest(&|rule| rule.effect == Effect::Socket && rule.path == path),
+            Access::Read => closing(above.clone()).or_else(|| {
+                let rule =
+                    nearest(&|rule| matches!(rule.effect, Effect::System | Effect::Unlisted) || self.grants(rule))?;
+                let outer = || nearest(&|rule| self.grants(rule));
+                Some((rule.effect == Effect::Unlisted).then(outer).flatten().unwrap_or(rule))
             }),
-            Access::Write => self
-                .closing(path)
-                .or_else(|| self.above(path).find(|rule| rule.effect == Effect::Protect))
-                .or_else(|| self.view(path)),
+            Access::Write => closing(above.clone())
+                .or_else(|| nearest(&|rule| rule.effect == Effect::Protect))
+                .or_else(|| nearest(&|rule| self.is_view(rule))),
         };
         let allowed = rule.is_some_and(|rule| match rule.effect {
             Effect::Write | Effect::Device | Effect::Socket => true,
@@ -95,8 +100,7 @@ impl Rules {
 
     /// The rule that closes `path`, unless a nearer one lifts it.
     pub fn closing(&self, path: &Path) -> Option<&Rule> {
-        let nearest = self.above(path).find(|rule| matches!(rule.effect, Effect::Read | Effect::Close));
-        nearest.filter(|rule| rule.effect == Effect::Close)
+        closing(self.above(path))
     }
 
     /// The most specific mount that `path` lies in, before anything is protected or closed.
@@ -153,7 +157,7 @@ impl Rules {
     }
 
     /// The rules on `path` and on its ancestors, nearest first. Each is a prefix of whatever sorts just before `path`.
-    pub fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
+    pub fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> + Clone {
         let path = bytes(path);
         let last = self.rules.partition_point(|rule| bytes(&rule.path) <= path).checked_sub(1);
         let prefixes = std::iter::successors(last, |&index| self.prefixes[index]).map(|index| &self.rules[index]);

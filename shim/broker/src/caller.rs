@@ -1,9 +1,11 @@
 //! The thread that is waiting for an answer: its arguments, its memory, and its place among the run's processes.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::fs::File;
-use std::io::{IoSlice, IoSliceMut, Read};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -52,7 +54,7 @@ impl Caller {
 
     /// Up to its NUL, and no longer than a path.
     pub fn string(&self, address: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(FIRST_READ_BYTES);
         while bytes.len() < libc::PATH_MAX as usize {
             let (start, at) = (bytes.len(), (address as usize).wrapping_add(bytes.len()));
             // The next page may not be mapped.
@@ -115,15 +117,22 @@ fn status(pid: c_int, field: &str, radix: u32) -> Result<c_int> {
 /// The first number of a line of /proc/PID/status. A newline in a process's name is escaped there.
 fn wide_status(pid: c_int, field: &str, radix: u32) -> Result<u64> {
     let mut bytes = [0; 4096];
-    let length = File::open(format!("/proc/{pid}/status"))
-        .and_then(|mut file| file.read(&mut bytes))
-        .map_err(|_| Errno::ESRCH)?;
+    let length = read_status(pid, &mut bytes).map_err(|_| Errno::ESRCH)?;
     let value = bytes[..length]
         .split(|&byte| byte == b'\n')
         .find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"));
     value
         .and_then(|value| u64::from_str_radix(str::from_utf8(value).ok()?.split_whitespace().next()?, radix).ok())
         .ok_or(Errno::ESRCH)
+}
+
+/// The last file stays open, since a thread that creates one file creates many. Once that thread has gone, the file
+/// gives an error, and never the status of another with its number.
+fn read_status(pid: c_int, bytes: &mut [u8]) -> io::Result<usize> {
+    thread_local!(static LAST: Cell<Option<(c_int, File)>> = const { Cell::new(None) });
+    let mut read = |file: File| file.read_at(bytes, 0).inspect(|_| LAST.set(Some((pid, file))));
+    let again = LAST.take().filter(|(last, _)| *last == pid).and_then(|(_, file)| read(file).ok());
+    again.map_or_else(|| File::open(format!("/proc/{pid}/status")).and_then(read), Ok)
 }
 
 /// Init adopts every orphan, so the run is exactly its descendants.

@@ -3,7 +3,7 @@
 
 use std::ffi::{OsStr, OsString, c_int};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::Result;
@@ -56,13 +56,13 @@ impl Entry {
 impl Caller {
     /// The argument as an absolute path, with nothing followed.
     pub fn absolute(&self, at: At) -> Result<PathBuf> {
-        self.absolute_from(at.directory, &self.string(at.address)?)
+        self.absolute_from(at.directory, self.string(at.address)?)
     }
 
-    pub fn absolute_from(&self, directory: c_int, path: &[u8]) -> Result<PathBuf> {
-        let path = Path::new(OsStr::from_bytes(path));
+    pub fn absolute_from(&self, directory: c_int, path: impl Into<Vec<u8>>) -> Result<PathBuf> {
+        let path = PathBuf::from(OsString::from_vec(path.into()));
         if path.is_absolute() {
-            return Ok(path.to_owned());
+            return Ok(path);
         }
         let base = PathBuf::from(readlink(&self.link_to(directory)).map_err(|_| Errno::EBADF)?);
         match () {
@@ -100,7 +100,7 @@ impl Caller {
             self.link_to(at.directory)
         } else {
             let follow = follow || written.ends_with(b"/");
-            let entry = self.entry(self.absolute_from(at.directory, &written)?, follow)?;
+            let entry = self.entry(self.absolute_from(at.directory, written)?, follow)?;
             if entry.must_be_directory && entry.stat()?.st_mode & libc::S_IFMT != libc::S_IFDIR {
                 return Err(Errno::ENOTDIR);
             }

@@ -32,7 +32,11 @@ pub fn exec(
     arguments: impl Iterator<Item = OsString>,
 ) -> io::Result<Infallible> {
     let (_file, to_plan) = plan_file(plan, handoff)?;
-    let words = [sibling(name)?.into()].into_iter().chain(to_plan).chain(arguments);
+    replace_with(name, to_plan.into_iter().chain(arguments))
+}
+
+pub(crate) fn replace_with(name: &str, arguments: impl Iterator<Item = OsString>) -> io::Result<Infallible> {
+    let words = [sibling(name)?.into()].into_iter().chain(arguments);
     let words = words.map(|word: OsString| CString::new(word.into_vec())).collect::<Result<Vec<_>, _>>()?;
     // std's exec would reset SIGPIPE, which is the caller's to pass on.
     Ok(nix::unistd::execv(&words[0], &words)?)

@@ -94,6 +94,8 @@ impl Run {
 }
 
 pub fn main() -> u8 {
+    #[cfg(target_os = "linux")]
+    linux::become_broker_in_a_container();
     main_natively(platform::run)
 }
 

@@ -16,7 +16,7 @@ use porta_plan::{Effect, FileRule, Fresh, Gap, Lookup, Plan, Printable, Root, Ru
 
 use git::Repositories;
 pub use launch::{BINARIES, Launch, home, is_in_container};
-pub use resolver::{Found, Kind, Resolver, read_limited, read_text};
+pub use resolver::{Found, Kind, Resolver, parents, read_limited, read_text};
 pub use suspects::{HELD_SUFFIX, Suspects};
 
 pub struct Layout<'a> {

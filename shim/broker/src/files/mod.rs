@@ -10,6 +10,7 @@ mod shared;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::sys::stat::lstat;
 use porta_exec::brokering::Assignment;
 use porta_plan::{Access, Effect, Fresh, Rule, Rules};
 
@@ -45,8 +46,8 @@ impl<'a> Files<'a> {
             self.folded = folded(&rules);
             let mut closed =
                 rules.iter().filter(|rule| rule.effect == Effect::Close).flat_map(|rule| rule.path.ancestors());
-            self.is_landlock_stale |=
-                self.assignment.duties.host && closed.any(|path| self.assignment.granted.has_inode_of(path));
+            let is_granted = |path| lstat(path).is_ok_and(|stat| self.assignment.granted.has_inode(stat));
+            self.is_landlock_stale |= self.assignment.duties.host && closed.any(is_granted);
         }
         let answer = match Call::of(caller)? {
             Call::Open { at, flags, mode } => self.open(caller, at, flags, mode),

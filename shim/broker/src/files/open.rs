@@ -78,7 +78,9 @@ impl Files<'_> {
         }
         let view = assignment.rules.view(&entry.path).map(|view| view.effect);
         let is_device = matches!(view, Some(Effect::Device | Effect::Fresh(Fresh::Dev)));
-        if allowed && !is_device && (self.is_landlock_stale || !assignment.granted.is_readable(&entry.path)) {
+        let granted = &assignment.granted;
+        let is_granted = || granted.is_readable(&entry.path) || entry.stat().is_ok_and(|stat| granted.has_inode(stat));
+        if allowed && !is_device && (self.is_landlock_stale || !is_granted()) {
             return perform(caller, entry, flags, 0);
         }
         Ok(Reply::Continue)

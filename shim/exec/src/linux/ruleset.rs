@@ -11,7 +11,7 @@ use landlock::{RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
-use porta_layout::{Layout, Resolver};
+use porta_layout::{Layout, Resolver, parents};
 use porta_plan::linux::{PathGrant, Ruleset, rights};
 use porta_plan::{Access, Effect, Fresh, Lookup, Place, Printable, Roots, Rule, Rules};
 
@@ -41,16 +41,20 @@ pub struct Granted {
 
 impl Granted {
     pub fn is_readable(&self, path: &Path) -> bool {
-        path.ancestors().any(|directory| self.readable.contains(directory.as_os_str()))
-    }
-
-    pub fn has_inode_of(&self, path: &Path) -> bool {
-        nix::sys::stat::lstat(path).is_ok_and(|stat| self.inodes.contains(&(stat.st_dev, stat.st_ino)))
+        lies_in(&self.readable, path)
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {
-        path.ancestors().any(|directory| self.writable.contains(directory.as_os_str()))
+        lies_in(&self.writable, path)
     }
+
+    pub fn has_inode(&self, stat: libc::stat) -> bool {
+        self.inodes.contains(&(stat.st_dev, stat.st_ino))
+    }
+}
+
+fn lies_in(directories: &HashSet<OsString>, path: &Path) -> bool {
+    parents(path).chain([path, Path::new("/")]).any(|directory| directories.contains(directory.as_os_str()))
 }
 
 pub fn build(

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from floor import floors
 from harness import enter_own_network, is_installed, medians, print_machine, print_table, sh, world
 from interruptions import build_counter, build_storm, during, under_signals
 from peers import TRUE, bubblewrap, build_refuser, nono
@@ -40,7 +41,7 @@ class Sizes:
     mkdirs: int
 
 
-FULL = Sizes(launches=300, sources=36, builds=9, files=3000, unpackings=15, mkdirs=50_000)
+FULL = Sizes(launches=300, sources=36, builds=15, files=3000, unpackings=15, mkdirs=50_000)
 QUICK = Sizes(launches=10, sources=4, builds=1, files=200, unpackings=2, mkdirs=2000)
 
 
@@ -130,9 +131,10 @@ def main() -> None:
             sys.exit("nothing can be measured without it")
         refuse = build_refuser()
         wrappers = choose_wrappers(refuse)
-        launches = launch(wrappers, refuse, sizes.launches)
+        with_floors = wrappers | floors()
+        launches = launch(with_floors, refuse, sizes.launches)
         generate(sizes)
-        work(wrappers, launches, sizes)
+        work(with_floors, launches, sizes)
         interruptions(wrappers, sizes.mkdirs)
 
 

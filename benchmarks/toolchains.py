@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import enter_own_network, enter_project, interleaved, is_installed, print_machine, print_table, sh, world
+from peers import build_refuser
 
 BARE = "bare"
 
@@ -122,16 +123,17 @@ def seconds(words: list[str]) -> float:
     return taken
 
 
-def row(build: Build, rounds: int) -> list[str]:
+def row(build: Build, rounds: int, refuse: str) -> list[str]:
     preset = ["porta", "run", "-v", ".", "--preset", build.preset]
     wrappers = {BARE: [], "preset": [*preset, "--"], "agent": [*preset, "--preset", "agent", "--"]}
+    wrappers["refused"] = [refuse, *preset, "--"]
 
     def measure(name: str) -> float:
         seconds([*wrappers[name], "sh", "-ec", build.clean])
         return seconds([*wrappers[name], "sh", "-ec", build.script])
 
     build.generate()
-    # Fills the caches, as any earlier build would have. The last two share theirs.
+    # Fills the caches, as any earlier build would have. The sandboxed ones share theirs.
     measure(BARE)
     measure("preset")
     times = interleaved(wrappers, rounds, measure)
@@ -163,12 +165,15 @@ def main() -> None:
         # As the presets do, so that the bare builds wait for no host either.
         os.environ.update(npm_config_update_notifier="false", PIP_DISABLE_PIP_VERSION_CHECK="1")
         print_machine()
-        rows = []
+        rows, refuse = [], build_refuser()
         for build in BUILDS:
             if arguments.only in (None, build.preset) and is_installed(build.program):
                 enter_project(root / build.preset)
-                rows.append(row(build, arguments.rounds))
-        print_table(["clean build", "bare, s", "its preset, s", "longer", "with `agent`, s", "longer"], rows)
+                rows.append(row(build, arguments.rounds, refuse))
+        ways = [
+            cell for way in ("its preset", "with `agent`", "namespaces refused") for cell in (f"{way}, s", "longer")
+        ]
+        print_table(["clean build", "bare, s", *ways], rows)
 
 
 if __name__ == "__main__":

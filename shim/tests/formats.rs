@@ -7,19 +7,21 @@ use crate::support::World;
 
 macro_rules! stored {
     ($name:literal) => {
-        include_bytes!(concat!("../../golden/formats/1/", $name)).as_slice()
+        include_bytes!(concat!("../../golden/formats/", $name)).as_slice()
     };
 }
 
 fn world() -> World {
     let world = World::new().with("mkdir data; touch vars ca.pem; mkdir -p ~/.local/state/porta/trust");
     let files = [
-        ("porta.toml", stored!("porta.toml")),
-        ("team.toml", stored!("team.toml")),
-        ("porta.plan", stored!("porta.plan")),
-        ("plan.bin", stored!("plan.bin")),
-        ("wasm.bin", stored!("wasm.bin")),
-        ("wasm.plan", stored!("wasm.plan")),
+        ("porta.toml", stored!("1/porta.toml")),
+        ("team.toml", stored!("1/team.toml")),
+        ("porta.plan", stored!("1/porta.plan")),
+        ("plan.bin", stored!("1/plan.bin")),
+        ("wasm.bin", stored!("1/wasm.bin")),
+        ("wasm.plan", stored!("1/wasm.plan")),
+        ("sealed.bin", stored!("2/sealed.bin")),
+        ("sealed.plan", stored!("2/sealed.plan")),
     ];
     files.iter().for_each(|(name, bytes)| fs::write(world.project.join(name), bytes).unwrap());
     world
@@ -28,7 +30,7 @@ fn world() -> World {
 #[test]
 fn binary_plans_open_whole() {
     let world = world();
-    for (binary, text) in [("plan.bin", "porta.plan"), ("wasm.bin", "wasm.plan")] {
+    for (binary, text) in [("plan.bin", "porta.plan"), ("wasm.bin", "wasm.plan"), ("sealed.bin", "sealed.plan")] {
         assert_eq!(world.sh(&format!("porta show {binary}")).ok().stdout, world.read(text));
         world.sh(&format!("porta diff {binary} {text} && porta diff {text} {binary}")).ok();
     }
@@ -54,7 +56,7 @@ fn a_lock_and_an_approval_hold_their_policy_and_no_more() {
         "../home/.local/state/porta/trust/{:08x}",
         porta_plan::codec::checksum(file.as_os_str().as_encoded_bytes())
     );
-    let approval = str::from_utf8(stored!("trust")).unwrap().replace("/project/porta.toml", file.to_str().unwrap());
+    let approval = str::from_utf8(stored!("1/trust")).unwrap().replace("/project/porta.toml", file.to_str().unwrap());
     let up = || world.sh("KEY=k OWN=o porta up");
     up().refused("not trusted");
     fs::write(world.project.join(record), approval).unwrap();

@@ -60,7 +60,7 @@ fn a_damaged_plan_is_refused() {
         fs::write(world.project.join("damaged.bin"), bytes).unwrap();
         world.sh("porta-exec damaged.bin -- echo ran").refused("cannot use the plan");
     }
-    fs::write(world.project.join("damaged.bin"), flipped(8 * 8 + 1)).unwrap();
+    fs::write(world.project.join("damaged.bin"), flipped(8 * 8)).unwrap();
     world.sh("porta-exec damaged.bin -- echo ran").refused("format version 3");
     world.sh("porta-exec /dev/zero -- echo ran").refused("not a binary plan");
 }

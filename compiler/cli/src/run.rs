@@ -51,12 +51,16 @@ fn start(compiled: Compiled, command: Vec<OsString>, matches: &ArgMatches) -> Ou
 }
 
 pub fn launch(compiled: Compiled, command: Vec<OsString>, task: Task, report: Option<&Path>) -> Outcome {
-    let mut shim = "porta-exec";
-    let Err(error) = prepare(compiled, command, report).and_then(|(plan, handoff, directory, arguments)| {
-        std::env::set_current_dir(directory)?;
-        shim = if plan.policy.wasm.is_some() { "porta-wasm" } else { handover::shim_for(&plan) };
-        handover::exec(shim, &plan, &Handoff { task, ..handoff }, arguments.into_iter())
-    });
+    let (plan, handoff, arguments) = prepare(compiled, command, report)
+        .and_then(|(plan, handoff, directory, arguments)| {
+            std::env::set_current_dir(directory).map(|()| (plan, Handoff { task, ..handoff }, arguments.into_iter()))
+        })
+        .map_err(|error| Problem::new(format!("cannot enter the working directory: {error}")))?;
+    if plan.policy.wasm.is_some() {
+        return Err(Problem::new(handover::become_wasm(&plan, handoff, arguments)).into());
+    }
+    let shim = handover::shim_for(&plan);
+    let Err(error) = handover::exec(shim, &plan, &handoff, arguments);
     Err(Problem::new(format!("cannot start {shim}, which must lie beside porta: {error}")).into())
 }
 

@@ -8,7 +8,7 @@ use crc::{Crc, Table};
 
 use crate::{Handoff, Plan};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const MAX_BYTES: usize = 64 << 20;
 pub const MAGIC: &[u8; 8] = b"PORTAPLN";
 const HEADER_BYTES: usize = MAGIC.len() + 12;
@@ -63,21 +63,24 @@ fn read_plan(input: &mut impl Read) -> Result<Plan, Error> {
     let fields = header.strip_prefix(MAGIC).ok_or(Error::NotAPlan)?;
     let &[version, length, expected] = fields.as_chunks().0 else { return Err(Error::Damaged("it is cut short")) };
     let [version, length, expected] = [version, length, expected].map(u32::from_le_bytes);
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(Error::Version(version));
     }
     if length as usize > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    let body = read_up_to(input, length as usize)?;
+    let mut body = read_up_to(input, length as usize)?;
     if body.len() != length as usize {
         return Err(Error::Damaged("it is cut short"));
     }
     if checksum(&body) != expected {
         return Err(Error::Damaged("its checksum does not match"));
     }
+    // Version 1 ends where a Linux plan's seal begins, and a zero is no seal.
+    let added: &[u8] = if version == 1 { &[0] } else { &[] };
+    body.extend(added);
     match postcard::take_from_bytes(&body) {
-        Ok((plan, [])) => Ok(plan),
+        Ok((plan, rest)) if rest.len() <= added.len() => Ok(plan),
         _ => Err(Error::Damaged("it does not decode")),
     }
 }
@@ -102,7 +105,7 @@ impl fmt::Display for Error {
             Self::Io(error) => error.fmt(f),
             Self::NotAPlan => write!(f, "it is not a binary plan; make one with `porta compile -o plan.bin`"),
             Self::Version(version) => {
-                write!(f, "it has format version {version}, and this porta reads version {VERSION}; upgrade porta")
+                write!(f, "it has format version {version}, and this porta reads up to {VERSION}; upgrade porta")
             }
             Self::TooLarge => write!(f, "it is larger than the limit of {} MiB", MAX_BYTES >> 20),
             Self::Damaged(how) => write!(f, "it is damaged: {how}; compile it again"),

@@ -73,6 +73,10 @@ impl Lowering {
         }
     }
 
+    pub fn seal(&self) -> Option<&linux::Seal> {
+        if let Self::Linux(linux) = self { linux.seal.as_ref() } else { None }
+    }
+
     /// For a process that needs less than the plan gives. `/tmp` stays as it is.
     pub fn make_mounts_read_only(&mut self) {
         let files = match self {

@@ -9,6 +9,8 @@ use crate::{FileRule, Gap, Lookup, Place};
 
 /// The newest Landlock ABI that adds something a plan uses.
 pub const NEWEST_ABI: u8 = 10;
+/// In a filter, each call that nothing else answers. Without it, they are allowed.
+pub const OTHER_CALLS: &str = "other-calls";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Linux {
@@ -27,6 +29,15 @@ pub struct Linux {
     pub without_broker: Confinement,
     /// What `porta-proxy` applies to itself once it has its secrets.
     pub proxy: Option<Confinement>,
+    pub seal: Option<Seal>,
+}
+
+/// What `porta-wasm` applies to itself, for a guest with no directory and no network.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seal {
+    /// Where no other sandbox is around it. The guest's compiled code is added to the paths.
+    pub loading: Confinement,
+    pub running: Filter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,6 +164,7 @@ pub enum Answer {
     /// It succeeds, and does nothing.
     Pretend,
     Broker,
+    Allow,
 }
 
 impl From<Errno> for Answer {

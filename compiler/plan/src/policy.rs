@@ -147,6 +147,13 @@ pub enum Effect {
     HideSockets,
 }
 
+impl Effect {
+    /// Whether it is one that `-v` gives.
+    pub fn is_mount(self) -> bool {
+        matches!(self, Self::Write | Self::ReadOnly)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fresh {

@@ -31,6 +31,10 @@ impl Wasm {
         self.capabilities.contains(&capability)
     }
 
+    pub fn has_files(&self) -> bool {
+        self.has(Capability::Fs) || self.has(Capability::FsWrite)
+    }
+
     pub fn budget(&self, budget: Budget) -> Option<u64> {
         self.budgets.get(&budget).copied()
     }

@@ -13,7 +13,7 @@ fn first_inputs() -> Vec<Vec<u8>> {
     let policies = Vec::from_iter(compiled.iter().map(|one| text::head_and_policy(&one.policy, one.target)));
     // Short inputs run faster, and each mutation is likelier to matter.
     let lines = policies.iter().flat_map(|policy| policy.lines().skip(5));
-    let head = format!("{}{}\n[policy]\nnetwork proxy", text::parse::FIRST_WORD, porta_plan::codec::VERSION);
+    let head = format!("{}{}\n[policy]\nnetwork proxy", text::parse::FIRST_WORD, text::VERSION);
     let short = Vec::from_iter(std::collections::BTreeSet::from_iter(lines.map(|line| format!("{head}\n{line}\n"))));
     [policies, short, vec![text::plan(&compiled[0].plan())]].concat().into_iter().map(String::into_bytes).collect()
 }

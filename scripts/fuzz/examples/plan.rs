@@ -43,10 +43,12 @@ fn sealed(body: &[u8]) -> Vec<u8> {
 }
 
 fn check(plan: Plan, file: &[u8]) {
-    assert_eq!(file, sealed(&file[HEADER_BYTES..]), "a wrong header is accepted");
+    let mut as_newest = file.to_vec();
+    as_newest[codec::MAGIC.len()] += u8::from(file[codec::MAGIC.len()] == 1);
+    assert_eq!(as_newest, sealed(&file[HEADER_BYTES..]), "a wrong header is accepted");
     // Not the same bytes: a number may have been padded, or a set out of order.
     let encoded = codec::encode(&plan).unwrap();
-    assert!(encoded.len() <= file.len());
+    assert!(encoded.len() <= file.len() + usize::from(as_newest != file));
     assert_eq!(codec::decode(&*encoded).unwrap(), plan);
     assert!(codec::decode(&file[..file.len() - 1]).is_err() && codec::decode(&*[file, &[0]].concat()).is_err());
 

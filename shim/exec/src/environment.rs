@@ -6,17 +6,18 @@ use std::ffi::{CString, OsString};
 use std::path::Path;
 
 use porta_layout::{Resolver, read_text};
-use porta_plan::{EnvRule, Handoff, Lookup, Printable, Roots, env_file};
+use porta_plan::{EnvRule, Handoff, Lookup, Lowering, Plan, Printable, Roots, env_file};
 
 use crate::Context;
 
-pub fn build<'a>(
-    rules: impl Iterator<Item = &'a EnvRule>,
-    handoff: &Handoff,
-    roots: &Roots,
-) -> Result<Vec<CString>, String> {
+/// It is built once, by the first of porta's binaries that needs it.
+pub fn of_command(plan: &Plan, handoff: &Handoff, roots: &Roots) -> Result<Vec<CString>, String> {
+    if let Some(built) = &handoff.environment {
+        return Ok(built.clone());
+    }
+    let first = if let Lowering::Macos(macos) = &plan.lowering { &*macos.env } else { &[] };
     let mut variables = BTreeMap::<OsString, OsString>::new();
-    for rule in rules {
+    for rule in first.iter().chain(&plan.policy.env) {
         match rule {
             EnvRule::Pass(name) => variables.extend(env::var_os(name).map(|value| (name.into(), value))),
             EnvRule::PassPrefix(prefix) => {
@@ -41,11 +42,12 @@ pub fn build<'a>(
             }
         }
     }
-    let assignment = |(name, value): (OsString, OsString)| {
-        CString::new([name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat())
-            .map_err(|_| format!("the variable {} holds a NUL", Printable(name)))
-    };
-    variables.into_iter().map(assignment).collect()
+    variables.into_iter().map(|(name, value)| assignment(name, value)).collect()
+}
+
+pub fn assignment(name: OsString, value: OsString) -> Result<CString, String> {
+    CString::new([name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat())
+        .map_err(|_| format!("the variable {} holds a NUL", Printable(name)))
 }
 
 fn read_file(path: &Path, lookup: Lookup) -> Result<Vec<(String, String)>, String> {

@@ -37,7 +37,7 @@ use std::path::Path;
 
 use porta_layout::Launch;
 use porta_plan::wasm::{self, Task};
-use porta_plan::{Effect, Handoff, Lowering, Plan, Printable, Rule, System, codec};
+use porta_plan::{Effect, Handoff, Plan, Printable, Rule, System, codec};
 
 pub use args::USAGE;
 use args::{Args, Source};
@@ -107,15 +107,14 @@ pub fn main_with_broker(serve: brokering::Serve) -> u8 {
     })
 }
 
-/// A WASM module goes to `porta-wasm`, which comes back with itself as the command.
+/// A WASM module goes to `porta-wasm`, which seals itself or comes back with itself as the command.
 fn main_natively(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 {
     main_with(|run, report_file| {
         if !run.command.first().is_some_and(wasm::is_module) {
             return launch(run, report_file);
         }
-        let Err(error) = handover::exec("porta-wasm", &run.plan, &run.handoff_onward(), std::env::args_os().skip(1));
-        Report::refused(format!("cannot start porta-wasm, which must lie beside porta-exec: {error}"))
-            .announce(report_file)
+        let error = handover::become_wasm(&run.plan, run.handoff_onward(), std::env::args_os().skip(1));
+        Report::refused(error).announce(report_file)
     })
 }
 
@@ -158,11 +157,7 @@ fn prepare(args: Args) -> Result<Run, String> {
     if command.is_empty() && handoff.task != Task::Serve {
         return Err("the plan names no command; give one after --".into());
     }
-    let first = if let Lowering::Macos(macos) = &plan.lowering { &*macos.env } else { &[] };
-    let env = handoff
-        .environment
-        .clone()
-        .map_or_else(|| environment::build(first.iter().chain(&plan.policy.env), &handoff, &launch.roots), Ok)?;
+    let env = environment::of_command(&plan, &handoff, &launch.roots)?;
     state::make(&plan, &launch)?;
     Ok(Run {
         plan,

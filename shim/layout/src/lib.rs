@@ -116,7 +116,7 @@ impl<'a> Layout<'a> {
     /// What the compiler could not see without following symlinks.
     fn check(&self) -> Result<(), String> {
         for rule in self.rules.iter() {
-            if matches!(rule.effect, Effect::Write | Effect::ReadOnly)
+            if rule.effect.is_mount()
                 && !self.late_grants.contains(&rule.path)
                 && rule.source.is_some_and(|index| self.plan.lowering.files()[index].lookup == Lookup::Required)
                 && let Some(closing) = self.rules.closing(&rule.path)

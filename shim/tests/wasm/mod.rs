@@ -4,6 +4,7 @@ mod budgets;
 mod capabilities;
 mod exec;
 mod plans;
+mod seal;
 mod serve;
 
 use std::fs;

@@ -6,6 +6,7 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::sync::{Arc, LazyLock};
 
+use porta_exec::Context;
 use reqwest::{Client, Method, redirect};
 use serde::Deserialize;
 use serde_json::json;
@@ -36,7 +37,7 @@ pub fn client() -> Result<Client, String> {
 pub fn serve(credentials: &[OsString]) -> Outcome {
     let placeholder = |name: &OsString| Some((format!("${{{}}}", name.display()), std::env::var(name).ok()?));
     let placeholders: Arc<[_]> = credentials.iter().filter_map(placeholder).collect();
-    worker::answer(|request| {
+    worker::answer(tokio::runtime::Runtime::new().context(|| "cannot start threads")?, |request| {
         let placeholders = Arc::clone(&placeholders);
         async move { fetch(&request, &placeholders).await.map_err(|error| causes(&*error)) }
     })

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use porta_exec::Context;
 use porta_plan::Printable;
+use porta_plan::linux::Instruction;
 use porta_plan::wasm::{Budget, Capability, Restart, Wasm};
 use serde::{Deserialize, Serialize};
 
@@ -29,14 +30,15 @@ pub struct Job {
     pub mounts: Vec<Mount>,
     /// The working directory, if it lies in a mount.
     pub directory: Option<Mount>,
+    /// The filter to apply once the guest is loaded.
+    pub seal: Option<Vec<Instruction>>,
 }
 
 impl Job {
     pub fn new(module: &Module, rules: &Wasm, sandbox: &Sandbox, is_served: bool) -> Result<Self, String> {
         let as_given =
             |mount: Mount| Mount { is_writable: mount.is_writable && rules.has(Capability::FsWrite), ..mount };
-        let has_files = rules.has(Capability::Fs) || rules.has(Capability::FsWrite);
-        let mounts: Vec<_> = sandbox.mounts().filter(|_| has_files).map(as_given).collect();
+        let mounts: Vec<_> = sandbox.mounts().filter(|_| rules.has_files()).map(as_given).collect();
         if let Some(mount) = mounts.iter().find(|mount| mount.path.is_file()) {
             return Err(format!("a guest can be given directories only, and {} is a file", Printable(&mount.path)));
         }
@@ -53,7 +55,8 @@ impl Job {
             fuel: rules.budget(Budget::StepLimit),
             pages: rules.budget(Budget::MaxMemory),
             mounts,
-            directory: directory.filter(|_| has_files).map(as_given),
+            directory: directory.filter(|_| rules.has_files()).map(as_given),
+            seal: sandbox.plan.lowering.seal().map(|seal| seal.running.program.clone()),
         })
     }
 

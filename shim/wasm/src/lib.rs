@@ -1,7 +1,8 @@
 //! `porta-wasm`, which runs on both sides of the sandbox.
 //!
 //! Outside, it checks a module's imports, keeps compiled code and speaks MCP. For all that compiles or runs a guest, or
-//! makes a request, it has `porta-exec` start another copy of it inside.
+//! makes a request, it has `porta-exec` start another copy of it inside. Only a sealed guest that needs no
+//! supervisor runs in the first copy.
 #![deny(unsafe_code)]
 
 mod cache;
@@ -36,14 +37,16 @@ pub fn main() -> u8 {
         (Some("inspect"), [module]) => describe::inspect(module.as_ref()),
         (Some("build"), [module]) => describe::build(module.as_ref()),
         (Some(sandbox::COMPILE), [job]) => Job::decode(job).and_then(|job| guest::compile(&job)),
-        (Some(sandbox::RUN), [job, arguments @ ..]) => Job::decode(job).and_then(|job| guest::run(job, arguments)),
+        (Some(sandbox::RUN), [job, arguments @ ..]) => {
+            Job::decode(job).and_then(|job| guest::run(job, arguments, sandbox::guests_variables()))
+        }
         (Some(sandbox::ANSWER), [job, arguments @ ..]) => {
-            Job::decode(job).and_then(|job| guest::answer(job, arguments))
+            Job::decode(job).and_then(|job| guest::answer(job, arguments, sandbox::guests_variables()))
         }
         (Some(sandbox::FETCH), credentials) => fetch::serve(credentials),
         _ => {
             return porta_exec::main_with(|run, report| {
-                with_plan(run).unwrap_or_else(|error| Report::refused(error).announce(report))
+                with_plan(run, report.is_some()).unwrap_or_else(|error| Report::refused(error).announce(report))
             });
         }
     };
@@ -53,7 +56,7 @@ pub fn main() -> u8 {
     })
 }
 
-fn with_plan(run: &Run) -> Outcome {
+fn with_plan(run: &Run, has_report: bool) -> Outcome {
     let unfit = "the plan is for native programs; compile one with the module, or with --profile";
     let rules: &Wasm = run.plan.policy.wasm.as_ref().ok_or(unfit)?;
     let sandbox = Sandbox::new(run)?;
@@ -68,6 +71,15 @@ fn with_plan(run: &Run) -> Outcome {
     module.check(rules)?;
     let mut job = Job::new(&module, rules, &sandbox, run.handoff.task == Task::Serve)?;
     job.compiled = cache::compiled(&module, &job, &sandbox)?;
+    // Without the second, this process may hold the caller's variables.
+    #[cfg(target_os = "linux")]
+    if porta_exec::handover::needs_no_supervisor(&run.plan, &run.handoff)
+        && let (Some(variables), Some(code), false) = (&run.handoff.environment, &job.compiled, has_report)
+    {
+        drop(module);
+        porta_exec::linux::seal::before_loading(run, code)?;
+        return guest::run(job, arguments, variables.iter().filter_map(|one| sandbox::name_and_value(one)).collect());
+    }
     if job.is_served {
         serve::serve(sandbox, rules, Some((job, arguments)))
     } else {

@@ -1,7 +1,9 @@
 //! Starting programs under the plan, through `porta-exec`.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,7 +22,27 @@ pub const ANSWER: &str = "inside-answer";
 pub const FETCH: &str = "inside-fetch";
 
 /// Before each variable that is meant for the guest. Under its own name, one such as `LD_PRELOAD` would act on us.
-pub const GUEST_PREFIX: &str = "PORTA_GUEST_";
+const GUEST_PREFIX: &str = "PORTA_GUEST_";
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// In a copy inside.
+pub fn guests_variables() -> Variables {
+    let mut variables = Variables::new();
+    for (name, value) in std::env::vars_os() {
+        // The others are the proxy's, and win.
+        match name.as_bytes().strip_prefix(GUEST_PREFIX.as_bytes()) {
+            Some(name) => _ = variables.entry(OsStr::from_bytes(name).into()).or_insert(value),
+            None => _ = variables.insert(name, value),
+        }
+    }
+    variables
+}
+
+pub fn name_and_value(assignment: &CStr) -> Option<(OsString, OsString)> {
+    let mut parts = assignment.to_bytes().splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).into());
+    parts.next().zip(parts.next())
+}
 
 #[derive(Clone)]
 pub struct Sandbox {
@@ -57,8 +79,7 @@ impl Sandbox {
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = Mount> {
-        let rules =
-            self.plan.policy.files.iter().filter(|rule| matches!(rule.effect, Effect::Write | Effect::ReadOnly));
+        let rules = self.plan.policy.files.iter().filter(|rule| rule.effect.is_mount());
         rules.map(|rule| Mount { path: self.bind(&rule.place), is_writable: rule.effect == Effect::Write })
     }
 

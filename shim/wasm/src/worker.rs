@@ -9,10 +9,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use porta_exec::Context;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
+use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::codec::LengthDelimitedCodec;
@@ -37,9 +37,8 @@ fn frame(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// Inside the sandbox, until stdin ends. A cancelled call's future is dropped.
-pub fn answer<F: Future<Output = Answer> + Send + 'static>(handle: impl Fn(String) -> F) -> Outcome {
+pub fn answer<F: Future<Output = Answer> + Send + 'static>(runtime: Runtime, handle: impl Fn(String) -> F) -> Outcome {
     porta_exec::set_ignored(libc::SIGPIPE, true);
-    let runtime = tokio::runtime::Runtime::new().context(|| "cannot start threads")?;
     let mut running = HashMap::<u64, JoinHandle<()>>::new();
     while let Some(request) = next_request(&mut io::stdin()) {
         running.retain(|_, task| !task.is_finished());

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use porta_plan::linux::{
-    Answer, Broker, Condition, Confinement, Linux, PathGrant, PortGrant, Refusal, Ruleset, rights,
+    Answer, Broker, Condition, Confinement, Filter, Linux, PathGrant, PortGrant, Refusal, Ruleset, Seal, rights,
 };
 use porta_plan::{Effect, Gap, Lookup, Quoted};
 
@@ -39,7 +39,15 @@ pub fn write(out: &mut String, linux: &Linux) -> fmt::Result {
         out.push_str("\n[porta-proxy itself]\n");
         lines(proxy).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
-    Ok(())
+    linux.seal.iter().try_for_each(|seal| write_seal(out, seal))
+}
+
+fn write_seal(out: &mut String, Seal { loading, running }: &Seal) -> fmt::Result {
+    let running: Vec<_> = filter(running).collect();
+    out.push_str("\n[the guest, which has no directory and no network]\n");
+    running.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    out.push_str("\n[and while its code loads, if nothing needs a supervisor]\nlandlock allow compiled-code read\n");
+    lines(loading).iter().filter(|line| !running.contains(line)).try_for_each(|line| writeln!(out, "{line}"))
 }
 
 pub fn refused_on_every_host(linux: &Linux) -> impl Iterator<Item = String> {
@@ -99,8 +107,7 @@ fn lines(confinement: &Confinement) -> Vec<Line<'_>> {
     let Confinement { gaps, landlock, seccomp, broker } = confinement;
     let mut lines: Vec<_> = gaps.iter().map(|gap| Line::Text(format!("gap {gap}"))).collect();
     lines.extend(ruleset("landlock", landlock));
-    lines.extend(["seccomp kill other-architectures", X32].map(|line| Line::Text(line.into())));
-    lines.extend(seccomp.refusals.iter().map(Line::Seccomp));
+    lines.extend(filter(seccomp));
     if let Some(Broker { duties, landlock }) = broker {
         let named =
             [(duties.writes, "writes"), (duties.host, "host"), (duties.network, "network"), (duties.explains, "why")];
@@ -108,6 +115,11 @@ fn lines(confinement: &Confinement) -> Vec<Line<'_>> {
         lines.extend(ruleset("broker landlock", landlock));
     }
     lines
+}
+
+fn filter(filter: &Filter) -> impl Iterator<Item = Line<'_>> {
+    let always = ["seccomp kill other-architectures", X32].map(|line| Line::Text(line.into()));
+    always.into_iter().chain(filter.refusals.iter().map(Line::Seccomp))
 }
 
 fn ruleset<'a>(start: &'static str, landlock: &'a Ruleset) -> impl Iterator<Item = Line<'a>> {
@@ -140,6 +152,7 @@ impl Display for Line<'_> {
             Answer::Fail(_) => "seccomp refuse ",
             Answer::Pretend => "seccomp pretend ",
             Answer::Broker => "seccomp broker ",
+            Answer::Allow => "seccomp allow ",
         })?;
         Quoted(&**syscall).fmt(f)?;
         for &Condition { argument, mask, equal, value } in when {

@@ -9,10 +9,12 @@ use std::mem::ManuallyDrop;
 
 use porta_plan::macos::Macos;
 use porta_plan::{CredentialSource, Lowering, Manner, Platform, Printable, Proxy, System, Word};
-use porta_plan::{Effect, EnvRule, FileRule, Fresh, Lookup, Network, Plan, Policy, Quoted, StateFile, codec};
+use porta_plan::{Effect, EnvRule, FileRule, Fresh, Lookup, Network, Plan, Policy, Quoted, StateFile};
 
 use crate::{Subject, Target, lower};
 pub(crate) use linux::refused_on_every_host;
+
+pub const VERSION: &str = "1";
 
 /// Takes a line, and a way to get what `porta explain` finds its origin by.
 type Add<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>, &dyn Fn() -> Subject);
@@ -51,7 +53,7 @@ fn write_macos(out: &mut String, macos: &Macos) -> fmt::Result {
 }
 
 pub fn head_and_policy(policy: &Policy, target: Target) -> String {
-    let mut text = format!("porta-plan {}\ntarget {}\n", codec::VERSION, target.system.name());
+    let mut text = format!("{}{VERSION}\ntarget {}\n", parse::FIRST_WORD, target.system.name());
     if target.system != System::Macos {
         let _ = writeln!(text, "landlock-abi {}", target.landlock_abi);
     }

@@ -6,9 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use pest::Parser;
-use porta_plan::{
-    ClosedName, Manner, Platform, Printable, ProtectMode, Proxy, ReadPolicy, Root, StateFile, Word, codec,
-};
+use porta_plan::{ClosedName, Manner, Platform, Printable, ProtectMode, Proxy, ReadPolicy, Root, StateFile, Word};
 use porta_plan::{Credential, CredentialSource, EnvRule, FileRule, Gap, Limit, Lookup, Network, Place, Policy};
 
 use crate::Problem;
@@ -32,7 +30,7 @@ pub fn side(name: &str, text: &str) -> Result<Side, Problem> {
         (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.trim().is_empty())
     {
         if let Some(version) = line.strip_prefix(FIRST_WORD) {
-            if version != codec::VERSION.to_string() {
+            if version != super::VERSION {
                 return Err(fault(number, "this porta does not know that format version"));
             }
             policies.push(Policy::default());

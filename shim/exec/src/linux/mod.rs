@@ -18,6 +18,7 @@ mod processes;
 mod proxy;
 mod question;
 mod ruleset;
+pub mod seal;
 mod supervisor;
 #[allow(unsafe_code)]
 pub(crate) mod sys;

@@ -131,6 +131,11 @@ pub fn close_on_exec_beyond_stdio() -> Result<()> {
     Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
 }
 
+pub fn close_beyond_stdio() -> Result<()> {
+    // SAFETY: the one caller owns no descriptor, so these were all inherited, and nothing will use their numbers.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, c_uint::MAX, 0) }).map(drop)
+}
+
 /// A detached copy of the mounts at and beneath `path` in `directory`. An empty path is `directory` itself.
 pub fn clone_tree<P: NixPath + ?Sized>(directory: impl AsFd, path: &P) -> Result<OwnedFd> {
     let lookup = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW) as c_uint;
@@ -187,14 +192,20 @@ pub fn drop_capabilities() -> Result<()> {
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, &mut [VERSION_3, 0], &[0u32; 6]) }).map(drop)
 }
 
-/// If it `listens`, returns the descriptor on which the brokered calls arrive.
-pub fn install_filter(program: &[Instruction], listens: bool) -> Result<Option<OwnedFd>> {
+fn seccomp(program: &[Instruction], flags: c_ulong) -> Result<c_long> {
     let len = program.len().try_into().map_err(|_| Errno::E2BIG)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads `len` of them.
-    let install = |flags: c_ulong| {
-        Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
-    };
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
+
+pub fn install_filter_on_all_threads(program: &[Instruction]) -> Result<()> {
+    seccomp(program, libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH).map(drop)
+}
+
+/// If it `listens`, returns the descriptor on which the brokered calls arrive.
+pub fn install_filter(program: &[Instruction], listens: bool) -> Result<Option<OwnedFd>> {
+    let install = |flags| seccomp(program, flags);
     if !listens {
         return install(0).map(|_| None);
     }

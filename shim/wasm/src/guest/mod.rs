@@ -14,12 +14,14 @@ use std::time::Duration;
 use porta_exec::{Context, say};
 use porta_plan::Printable;
 use porta_plan::wasm::{Capability, Restart};
+use tokio::runtime::{Builder, Runtime};
 use wasmtime::{Config, Engine};
 use wasmtime_wasi::p2::pipe::{MemoryInputPipe, MemoryOutputPipe};
 
 use crate::Outcome;
 use crate::job::Job;
 use crate::module::Kind;
+use crate::sandbox::Variables;
 use crate::worker::{self, Answer};
 use program::Program;
 
@@ -50,13 +52,21 @@ fn cannot(verb: &str, job: &Job, error: &wasmtime::Error) -> String {
     format!("cannot {verb} {}: {}", Printable(&job.name), Printable(format!("{error:#}")))
 }
 
-pub fn run(job: Job, arguments: &[OsString]) -> Outcome {
+/// A sealed guest has no sockets to wait for, nor the calls to do it with.
+fn runtime(mut builder: Builder, job: &Job) -> Result<Runtime, String> {
+    if job.seal.is_none() {
+        builder.enable_io();
+    }
+    builder.enable_time().build().context(|| "cannot start threads")
+}
+
+pub fn run(job: Job, arguments: &[OsString], variables: Variables) -> Outcome {
     if job.has(Capability::Net) {
         // A peer that hangs up must not end the guest.
         porta_exec::set_ignored(libc::SIGPIPE, true);
     }
-    let program = Program::load(job, arguments)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(|| "cannot start")?;
+    let program = Program::load(job, arguments, variables)?;
+    let runtime = runtime(Builder::new_current_thread(), &program.job)?;
     let mut restarts = 0;
     loop {
         let mut wasi = program.wasi()?;
@@ -77,8 +87,8 @@ pub fn run(job: Job, arguments: &[OsString]) -> Outcome {
     }
 }
 
-pub fn answer(job: Job, arguments: &[OsString]) -> Outcome {
-    let program = Arc::new(Program::load(job, arguments)?);
+pub fn answer(job: Job, arguments: &[OsString], variables: Variables) -> Outcome {
+    let program = Arc::new(Program::load(job, arguments, variables)?);
     let shared = Arc::clone(&program);
     let clock = thread::spawn(move || {
         loop {
@@ -90,7 +100,7 @@ pub fn answer(job: Job, arguments: &[OsString]) -> Outcome {
             shared.engine.increment_epoch();
         }
     });
-    worker::answer(|input| {
+    worker::answer(runtime(Builder::new_multi_thread(), &program.job)?, |input| {
         let answer = call(Arc::clone(&program), input);
         clock.thread().unpark();
         answer

@@ -1,6 +1,5 @@
 //! A guest that is linked, and can be started any number of times. Each start is a new instance.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -16,7 +15,7 @@ use super::context::{self, State};
 use crate::capabilities::PREVIEW_1;
 use crate::job::Job;
 use crate::module::{self, Kind, START};
-use crate::sandbox::GUEST_PREFIX;
+use crate::sandbox::Variables;
 
 /// As if by SIGABRT, and as the native ceilings on memory and CPU time end a command.
 const TRAPPED: u8 = 134;
@@ -48,20 +47,13 @@ enum Code<'a> {
 }
 
 impl Program {
-    pub fn load(job: Job, arguments: &[OsString]) -> Result<Self, String> {
+    pub fn load(job: Job, arguments: &[OsString], variables: Variables) -> Result<Self, String> {
         let text =
             |word: OsString| word.into_string().map_err(|_| "WASI takes only UTF-8 arguments and variables".to_owned());
         let arguments = arguments.iter().cloned().map(text).collect::<Result<_, _>>()?;
-        let mut variables = BTreeMap::new();
-        for (name, value) in std::env::vars_os().filter(|_| job.has(Capability::Env)) {
-            let (name, value) = (text(name)?, text(value)?);
-            // The others are the proxy's, and win.
-            match name.strip_prefix(GUEST_PREFIX) {
-                Some(name) => _ = variables.entry(name.to_owned()).or_insert(value),
-                None => _ = variables.insert(name, value),
-            }
-        }
-        let variables = variables.into_iter().collect();
+        let variables = variables.into_iter().filter(|_| job.has(Capability::Env));
+        let variables =
+            variables.map(|(name, value)| Ok((text(name)?, text(value)?))).collect::<Result<_, String>>()?;
         let code = match &job.compiled {
             Some(path) => Code::Cached(path),
             None => {
@@ -74,13 +66,10 @@ impl Program {
         let engine = super::engine(&job)?;
         let linked =
             if job.kind == Kind::Core { link_module(&engine, code, &job) } else { link_component(&engine, code, &job) };
-        Ok(Self {
-            linked: linked.map_err(|error| super::cannot("load", &job, &error))?,
-            job,
-            engine,
-            arguments,
-            variables,
-        })
+        let linked = linked.map_err(|error| super::cannot("load", &job, &error))?;
+        #[cfg(target_os = "linux")]
+        job.seal.as_deref().map(porta_exec::linux::seal::before_running).transpose()?;
+        Ok(Self { linked, job, engine, arguments, variables })
     }
 
     pub fn wasi(&self) -> Result<WasiCtxBuilder, String> {

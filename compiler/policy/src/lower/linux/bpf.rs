@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use porta_plan::linux::{Answer, Arch, Condition, Errno, Instruction, Refusal};
+use porta_plan::linux::{Answer, Arch, Condition, Errno, Instruction, OTHER_CALLS, Refusal};
 
 const LOAD: u16 = 0x20;
 const AND: u16 = 0x54;
@@ -40,27 +40,38 @@ const fn action(answer: Answer) -> u32 {
         Answer::Fail(errno) => FAIL_WITH | errno as u32,
         Answer::Pretend => FAIL_WITH,
         Answer::Broker => NOTIFY,
+        Answer::Allow => ALLOW,
     }
 }
 
 fn number(syscall: &str, arch: Arch) -> u32 {
     let number = match arch {
         Arch::X86_64 => syscall.parse().map(|call: syscalls::x86_64::Sysno| call.id()),
+        // The crate has another name for this one.
+        Arch::Aarch64 if syscall == "newfstatat" => Ok(syscalls::aarch64::Sysno::fstatat.id()),
         Arch::Aarch64 => syscall.parse().map(|call: syscalls::aarch64::Sysno| call.id()),
     };
     number.expect("the names are constants, and the tests assemble each for both architectures").cast_unsigned()
 }
 
+fn named_and_other(refusals: &[Refusal]) -> (&[Refusal], Answer) {
+    match refusals {
+        [named @ .., last] if last.syscall == OTHER_CALLS => (named, last.answer),
+        named => (named, Answer::Allow),
+    }
+}
+
 pub fn assemble(refusals: &[Refusal], arch: Arch) -> Vec<Instruction> {
+    let (refusals, otherwise) = named_and_other(refusals);
     let mut program = Backwards::default();
-    let allow = program.answer(ALLOW);
+    let otherwise = program.answer(action(otherwise));
 
     // Where each range of numbers starts, and the code that answers it.
-    let mut ranges = BTreeMap::from([(0, allow), (X32_BIT, program.answer(action(Errno::ENOSYS.into())))]);
+    let mut ranges = BTreeMap::from([(0, otherwise), (X32_BIT, program.answer(action(Errno::ENOSYS.into())))]);
     for refusals in refusals.chunk_by(|a, b| a.syscall == b.syscall) {
         let number = number(&refusals[0].syscall, arch);
-        ranges.insert(number, refusals.iter().rfold(allow, |next, refusal| program.refusal(refusal, next)));
-        ranges.entry(number + 1).or_insert(allow);
+        ranges.insert(number, refusals.iter().rfold(otherwise, |next, refusal| program.refusal(refusal, next)));
+        ranges.entry(number + 1).or_insert(otherwise);
     }
     let mut ranges: Vec<_> = ranges.into_iter().collect();
     ranges.dedup_by_key(|(_, code)| *code);
@@ -147,7 +158,8 @@ impl Backwards {
 mod tests {
     use porta_plan::{Network, Policy};
 
-    use super::super::{Lowering, syscalls::refusals};
+    use super::super::syscalls::{for_proxy, refusals};
+    use super::super::{Lowering, seal};
     use super::*;
 
     fn run(program: &[Instruction], audit: u32, number: u32, arguments: [u64; 6]) -> u32 {
@@ -187,13 +199,15 @@ mod tests {
             }
         }
         let proxy = Lowering { policy: &Policy::default(), abi: 10, namespaces: false, may_use_broker: false };
-        filters
-            .extend([Arch::X86_64, Arch::Aarch64].map(|arch| (arch, super::super::syscalls::for_proxy(proxy, arch))));
+        for arch in [Arch::X86_64, Arch::Aarch64] {
+            filters.extend([for_proxy(proxy, arch), seal::loading(), seal::running()].map(|list| (arch, list)));
+        }
         filters
     }
 
     fn assert_program_matches(list: &[Refusal], arch: Arch, random: &mut fastrand::Rng) {
         let program = assemble(list, arch);
+        let (list, otherwise) = named_and_other(list);
         for call in 0..600 {
             let of_call: Vec<_> = list.iter().filter(|refusal| number(&refusal.syscall, arch) == call).collect();
             let tests: Vec<_> = of_call.iter().flat_map(|refusal| &refusal.when).collect();
@@ -209,7 +223,7 @@ mod tests {
                     (arguments[usize::from(test.argument)] as u32 & test.mask == test.value) == test.equal
                 };
                 let first = of_call.iter().find(|refusal| refusal.when.iter().all(holds));
-                let expected = first.map_or(ALLOW, |refusal| action(refusal.answer));
+                let expected = action(first.map_or(otherwise, |refusal| refusal.answer));
                 assert_eq!(
                     run(&program, audit_value(arch), call, arguments),
                     expected,
@@ -240,10 +254,10 @@ mod tests {
     fn other_calling_conventions_give_no_way_round() {
         const AUDIT_I386: u32 = 0x4000_0003;
         for (arch, list) in every_filter() {
-            let (program, getpid) = (assemble(&list, arch), number("getpid", arch));
-            assert_eq!(run(&program, audit_value(arch), getpid, [0; 6]), ALLOW);
-            assert_eq!(run(&program, audit_value(arch), getpid | X32_BIT, [0; 6]), FAIL_WITH | 38);
-            assert_eq!(run(&program, AUDIT_I386, getpid, [0; 6]), KILL_PROCESS);
+            let (program, gettid) = (assemble(&list, arch), number("gettid", arch));
+            assert_eq!(run(&program, audit_value(arch), gettid, [0; 6]), ALLOW);
+            assert_eq!(run(&program, audit_value(arch), gettid | X32_BIT, [0; 6]), FAIL_WITH | 38);
+            assert_eq!(run(&program, AUDIT_I386, gettid, [0; 6]), KILL_PROCESS);
         }
     }
 }

@@ -3,11 +3,12 @@
 mod bpf;
 mod brokered;
 mod landlock;
+mod seal;
 mod syscalls;
 
 use std::collections::BTreeSet;
 
-use porta_plan::linux::{Arch, Broker, Confinement, Duties, Filter, Linux, Namespace, Refusal};
+use porta_plan::linux::{Arch, Broker, Confinement, Duties, Filter, Linux, Namespace, Refusal, Ruleset, Seal};
 use porta_plan::{FileRule, Gap, Network, Platform, Policy, ProtectMode, Proxy};
 
 use super::mounts;
@@ -35,8 +36,9 @@ struct Lowering<'a> {
 
 pub fn assemble(linux: &mut Linux) {
     let all = [&mut linux.with_namespaces, &mut linux.without_namespaces, &mut linux.without_broker];
-    for Confinement { seccomp, .. } in all.into_iter().chain(&mut linux.proxy) {
-        seccomp.program = bpf::assemble(&seccomp.refusals, linux.arch);
+    let of_seal = linux.seal.iter_mut().flat_map(|seal| [&mut seal.loading.seccomp, &mut seal.running]);
+    for filter in all.into_iter().chain(&mut linux.proxy).map(|confinement| &mut confinement.seccomp).chain(of_seal) {
+        filter.program = bpf::assemble(&filter.refusals, linux.arch);
     }
 }
 
@@ -46,6 +48,7 @@ pub fn lower(policy: &Policy, target: Target, arch: Arch) -> Linux {
         |namespaces, may_use_broker| Lowering { policy, abi, namespaces, may_use_broker }.confinement(&mounts, arch);
     let mut namespaces = vec![Namespace::User, Namespace::Mount, Namespace::Pid, Namespace::Ipc];
     namespaces.extend(matches!(policy.network, Network::None | Network::Proxy(_)).then_some(Namespace::Network));
+    let helper = Lowering { policy: &Policy::default(), abi, namespaces: false, may_use_broker: false };
     Linux {
         arch,
         landlock_abi: abi,
@@ -54,16 +57,22 @@ pub fn lower(policy: &Policy, target: Target, arch: Arch) -> Linux {
         with_namespaces: confine(true, true),
         without_namespaces: confine(false, true),
         without_broker: confine(false, false),
-        proxy: matches!(policy.network, Network::Proxy(_)).then(|| confine_proxy(abi, arch)),
+        proxy: matches!(policy.network, Network::Proxy(_)).then(|| confine_proxy(helper, arch)),
+        seal: seal::fits(policy).then(|| Seal {
+            loading: of_helper(landlock::ruleset(helper, &[]), seal::loading()),
+            running: filter(seal::running()),
+        }),
         mounts,
     }
 }
 
 /// It may use the network and read what name lookups need. It may write nothing, and start nothing.
-fn confine_proxy(abi: u8, arch: Arch) -> Confinement {
-    let lowering = Lowering { policy: &Policy::default(), abi, namespaces: false, may_use_broker: false };
-    let seccomp = filter(syscalls::for_proxy(lowering, arch));
-    Confinement { gaps: BTreeSet::new(), landlock: landlock::for_proxy(lowering), seccomp, broker: None }
+fn confine_proxy(helper: Lowering<'_>, arch: Arch) -> Confinement {
+    of_helper(landlock::for_proxy(helper), syscalls::for_proxy(helper, arch))
+}
+
+fn of_helper(landlock: Ruleset, refusals: Vec<Refusal>) -> Confinement {
+    Confinement { gaps: BTreeSet::new(), landlock, seccomp: filter(refusals), broker: None }
 }
 
 fn filter(refusals: Vec<Refusal>) -> Filter {

@@ -1,6 +1,6 @@
 //! The system calls that are refused, and why. Constants are spelt out because plans are made on any host.
 
-use porta_plan::linux::{Answer, Arch, Condition, Errno, Refusal};
+use porta_plan::linux::{Answer, Arch, Condition, Errno, OTHER_CALLS, Refusal};
 
 use super::{Lowering, abi, brokered};
 
@@ -24,8 +24,8 @@ const FORBIDDEN: &[&str] = &[
 /// A filter cannot read what these are asked to do. They seem absent, so that callers fall back to calls that it can.
 const OPAQUE: &[&str] = &["clone3", "io_uring_enter", "io_uring_register", "io_uring_setup"];
 
-const CLONE_NEW_ANY: u32 = 0x7e02_0000;
-const CLONE_THREAD: u32 = 0x1_0000;
+pub const CLONE_NEW_ANY: u32 = 0x7e02_0000;
+pub const CLONE_THREAD: u32 = 0x1_0000;
 const AT_EMPTY_PATH: u32 = 0x1000;
 const TIOCSTI: u32 = 0x5412;
 const TIOCLINUX: u32 = 0x541c;
@@ -62,16 +62,23 @@ pub const fn of_type(kind: u32) -> Condition {
     Condition { mask: SOCK_TYPE_MASK, ..is(1, kind) }
 }
 
+#[derive(Default)]
 pub struct Refusals(Vec<Refusal>);
 
 impl Refusals {
     pub fn add(&mut self, syscall: &'static str, when: &[Condition], answer: impl Into<Answer>) {
         self.0.push(Refusal { syscall: syscall.into(), when: when.to_vec(), answer: answer.into() });
     }
+
+    /// By name, and in their order for each.
+    pub fn sorted(mut self) -> Vec<Refusal> {
+        self.0.sort_by(|a, b| (a.syscall == OTHER_CALLS, &a.syscall).cmp(&(b.syscall == OTHER_CALLS, &b.syscall)));
+        self.0
+    }
 }
 
 pub fn refusals(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
-    let mut list = Refusals(Vec::new());
+    let mut list = Refusals::default();
     if lowering.duties().is_some_and(|duties| duties.explains) {
         // The broker refuses these too, and can say so.
         ["clone", "unshare"].iter().for_each(|name| list.add(name, &[has_any(0, CLONE_NEW_ANY)], Answer::Broker));
@@ -96,8 +103,7 @@ pub fn refusals(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
     if let Some(duties) = lowering.duties() {
         brokered::add(lowering, duties, arch, &mut list);
     }
-    list.0.sort_by(|a, b| a.syscall.cmp(&b.syscall));
-    list.0
+    list.sorted()
 }
 
 pub fn for_proxy(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
@@ -108,8 +114,7 @@ pub fn for_proxy(lowering: Lowering<'_>, arch: Arch) -> Vec<Refusal> {
         list.add(name, &[], Errno::EPERM);
     }
     list.add("clone", &[Condition { mask: CLONE_THREAD, ..is(0, 0) }], Errno::EPERM);
-    list.0.sort_by(|a, b| a.syscall.cmp(&b.syscall));
-    list.0
+    list.sorted()
 }
 
 fn sockets(lowering: Lowering<'_>, list: &mut Refusals) {

@@ -32,6 +32,29 @@ SIEVE = """(module (memory 16)
         (br_if $numbers (i32.lt_u (local.tee $n (i32.add (local.get $n) (i32.const 1))) (i32.const 1000000))))
       (br_if $rounds (i32.lt_u (local.tee $round (i32.add (local.get $round) (i32.const 1))) (i32.const 400))))))"""
 
+CALLS = """(module
+  (func $fibonacci (param $n i32) (result i32)
+    (if (result i32) (i32.lt_u (local.get $n) (i32.const 2)) (then (local.get $n)) (else
+      (i32.add (call $fibonacci (i32.sub (local.get $n) (i32.const 1)))
+               (call $fibonacci (i32.sub (local.get $n) (i32.const 2)))))))
+  (func (export "_start") (drop (call $fibonacci (i32.const 41)))))"""
+
+FLOATS = """(module (memory 1)
+  (func (export "_start") (local $n i32) (local $sum f64)
+    (loop $terms
+      (local.set $sum (f64.add (local.get $sum) (f64.sqrt (f64.convert_i32_u (local.get $n)))))
+      (br_if $terms (i32.lt_u (local.tee $n (i32.add (local.get $n) (i32.const 1))) (i32.const 200000000))))
+    (f64.store (i32.const 0) (local.get $sum))))"""
+COMPUTING = {"sieve": SIEVE, "calls": CALLS, "floats": FLOATS}
+
+# porta's flags, and the CLI's.
+WAYS = {
+    "stdio": ("", ""),
+    "a timeout": ("--timeout 60", "-W timeout=60s"),
+    "a directory to read": ("-v .:ro --capability fs", "--dir ."),
+    "a directory to write": ("-v . --capability fs,fs.write", "--dir ."),
+}
+
 
 def padded(functions: int) -> str:
     """The tools, with functions of about 200 bytes that nothing calls."""
@@ -48,14 +71,15 @@ def padded(functions: int) -> str:
 def write_guest(name: str, text: str) -> str:
     size = Path(f"{name}.wasm").write_bytes(wat2wasm(text))
     Path(f"{name}.manifest.json").write_text(MANIFEST)
-    sh(f"porta compile {name}.wasm -o {name}.bin")
     return f"{size:,} bytes"
 
 
-def start_times(name: str, runs: int) -> dict[str, float]:
+def start_times(name: str, way: str, runs: int) -> dict[str, float]:
+    ours, theirs = WAYS[way]
+    sh(f"porta compile {name}.wasm {ours} -o {name}.bin")
     commands = {
-        "wasmtime": ["wasmtime", "run", f"{name}.wasm"],
-        "porta run": ["porta", "run", f"{name}.wasm"],
+        "wasmtime": ["wasmtime", "run", *theirs.split(), f"{name}.wasm"],
+        "porta run": ["porta", "run", *ours.split(), f"{name}.wasm"],
         "porta-exec": ["porta-exec", f"{name}.bin"],
     }
     # Fills both caches.
@@ -97,7 +121,7 @@ def serve(name: str, calls: int) -> tuple[float, list[float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, help="the directory that holds porta")
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--calls", type=int, default=100_000)
     arguments = parser.parse_args()
     with world(arguments.binaries.resolve()):
@@ -105,16 +129,19 @@ def main() -> None:
             return
         print_machine()
         sh("wasmtime --version; echo")
-        guests = {"small": TOOLS, "medium": padded(5_000), "large": padded(50_000), "sieve": SIEVE}
+        guests = {"tiny": TOOLS, "small": padded(500), "medium": padded(5_000), "large": padded(50_000), **COMPUTING}
         rows, cli = [], {}
         for name, text in guests.items():
             size = write_guest(name, text)
-            times = start_times(name, 9 if name == "sieve" else arguments.runs)
-            cli[name] = times["wasmtime"]
-            rows.append([f"{name}, {size}", *(f"{ms:.1f} ({ms / cli[name]:.2f})" for ms in times.values())])
-        print_table(["Warm start to exit, ms (of the CLI's)", "wasmtime", "porta run", "porta-exec"], rows)
+            for way in ["stdio"] if name in COMPUTING else WAYS:
+                times = start_times(name, way, 15 if name in COMPUTING else arguments.runs)
+                cli[name, way] = peer = times["wasmtime"]
+                rows.append([f"{name}, {size}", way, *(f"{ms:.1f} ({ms / peer:.2f})" for ms in times.values())])
+        print_table(["Warm start to exit, ms (of the CLI's)", "With", "wasmtime", "porta run", "porta-exec"], rows)
         call, memory = serve("medium", arguments.calls)
-        print(f"A call to medium takes {call:.3f} ms, and starting the CLI {cli['medium'] / call:.0f} times that.")
+        print(
+            f"A call to medium takes {call:.3f} ms, and starting the CLI {cli['medium', 'stdio'] / call:.0f} times that."
+        )
         print(f"Resident MB after each tenth of {arguments.calls:,} calls:", *(f"{mb:.1f}" for mb in memory))
 
 

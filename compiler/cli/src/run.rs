@@ -51,13 +51,13 @@ fn start(compiled: Compiled, command: Vec<OsString>, matches: &ArgMatches) -> Ou
 }
 
 pub fn launch(compiled: Compiled, command: Vec<OsString>, task: Task, report: Option<&Path>) -> Outcome {
-    let (plan, handoff, arguments) = prepare(compiled, command, report)
-        .and_then(|(plan, handoff, directory, arguments)| {
-            std::env::set_current_dir(directory).map(|()| (plan, Handoff { task, ..handoff }, arguments.into_iter()))
-        })
-        .map_err(|error| Problem::new(format!("cannot enter the working directory: {error}")))?;
+    let lost = |error| Problem::new(format!("cannot find or enter the working directory: {error}"));
+    let (plan, handoff, directory, arguments) = prepare(compiled, command, report).map_err(lost)?;
+    std::env::set_current_dir(directory).map_err(lost)?;
+    let (handoff, arguments) = (Handoff { task, ..handoff }, arguments.into_iter());
     if plan.policy.wasm.is_some() {
-        return Err(Problem::new(handover::become_wasm(&plan, handoff, arguments)).into());
+        let Err(error) = handover::become_wasm(&plan, handoff, arguments);
+        return Err(Problem::new(error).into());
     }
     let shim = handover::shim_for(&plan);
     let Err(error) = handover::exec(shim, &plan, &handoff, arguments);

@@ -8,16 +8,16 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::{env, io};
 
+use nix::unistd::getpid;
+use porta_layout::{Launch, VARIABLES};
 use porta_plan::wasm::Task;
 use porta_plan::{Handoff, Network, Plan, Policy, codec};
 
-use crate::environment;
 pub use crate::platform::shim_for;
 use crate::platform::sys;
+use crate::{Context, environment};
 
 const WASM: &str = "porta-wasm";
-/// A module that is new is compiled in a sandbox.
-const READ_BY_A_LAUNCH: [&str; 2] = ["HOME", "XDG_RUNTIME_DIR"];
 
 /// Beside this binary, and never from PATH, where a sandboxed run may be able to write.
 pub fn sibling(name: &str) -> io::Result<PathBuf> {
@@ -50,26 +50,29 @@ pub(crate) fn replace_with(name: &str, arguments: impl Iterator<Item = OsString>
 /// Whether the seal is all that a guest needs: there is no ceiling to hold it to, and nothing to explain.
 pub fn needs_no_supervisor(plan: &Plan, handoff: &Handoff) -> bool {
     let Policy { limits, explains, network, .. } = &plan.policy;
-    plan.lowering.seal().is_some()
-        && handoff.task == Task::Run
-        && (limits.is_empty() && !explains && *network == Network::None)
+    let is_plain_run = handoff.task == Task::Run && limits.is_empty() && !explains && *network == Network::None;
+    // The kernel sends a container's first process only the signals that it handles.
+    plan.lowering.seal().is_some() && is_plain_run && getpid().as_raw() != 1
 }
 
-/// Such a guest may run in the very process that this starts, which must then never have held the caller's variables.
-/// Returns why it did not start.
-pub fn become_wasm(plan: &Plan, mut handoff: Handoff, arguments: impl Iterator<Item = OsString>) -> String {
-    let Err(error) = if needs_no_supervisor(plan, &handoff) {
-        match environment::of_command(plan, &handoff, &plan.roots) {
-            Ok(variables) => handoff.environment = Some(variables),
-            Err(error) => return error,
-        }
-        exec_without_variables(WASM, plan, &handoff, arguments)
-    } else {
-        exec(WASM, plan, &handoff, arguments)
-    };
-    format!("cannot start {WASM}, which must lie beside porta and porta-exec: {error}")
+/// A guest that needs no supervisor may run in the very process that this starts, which must then never have held the
+/// caller's variables.
+pub fn become_wasm(
+    plan: &Plan,
+    mut handoff: Handoff,
+    arguments: impl Iterator<Item = OsString>,
+) -> Result<Infallible, String> {
+    let failed = || format!("cannot start {WASM}, which must lie beside porta and porta-exec");
+    if !needs_no_supervisor(plan, &handoff) {
+        return exec(WASM, plan, &handoff, arguments).context(failed);
+    }
+    if handoff.environment.is_none() {
+        handoff.environment = Some(environment::of_command(plan, &handoff, &Launch::capture(plan, None)?.roots)?);
+    }
+    exec_without_variables(WASM, plan, &handoff, arguments).context(failed)
 }
 
+/// But for those that a launch reads, since the program may yet have to start one.
 fn exec_without_variables(
     name: &str,
     plan: &Plan,
@@ -78,7 +81,7 @@ fn exec_without_variables(
 ) -> io::Result<Infallible> {
     let (_file, to_plan) = plan_file(plan, handoff)?;
     let words = command_line(name, to_plan.into_iter().chain(arguments))?;
-    let kept = READ_BY_A_LAUNCH.iter().filter_map(|name| environment::assignment(name.into(), env::var_os(name)?).ok());
+    let kept = VARIABLES.iter().filter_map(|name| environment::assignment(name.into(), env::var_os(name)?).ok());
     Err(sys::execve(&words[0], &words, &Vec::from_iter(kept)).into())
 }
 

@@ -113,7 +113,7 @@ fn main_natively(launch: impl FnOnce(&mut Run, Option<ReportFile>) -> u8) -> u8 
         if !run.command.first().is_some_and(wasm::is_module) {
             return launch(run, report_file);
         }
-        let error = handover::become_wasm(&run.plan, run.handoff_onward(), std::env::args_os().skip(1));
+        let Err(error) = handover::become_wasm(&run.plan, run.handoff_onward(), std::env::args_os().skip(1));
         Report::refused(error).announce(report_file)
     })
 }

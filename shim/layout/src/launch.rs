@@ -11,6 +11,8 @@ use porta_plan::{Lowering, PROJECT_STATES, Plan, Printable, Root, Roots, Rule, S
 use crate::{Kind, Resolver};
 
 pub const BINARIES: [&str; 5] = ["porta", "porta-exec", "porta-broker", "porta-proxy", "porta-wasm"];
+/// Every variable of the caller's that this crate reads.
+pub const VARIABLES: [&str; 4] = ["HOME", "KUBERNETES_SERVICE_HOST", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"];
 
 pub struct Launch {
     pub roots: Roots,

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use porta_plan::{Effect, FileRule, Fresh, Gap, Lookup, Plan, Printable, Root, Rule, Rules};
 
 use git::Repositories;
-pub use launch::{BINARIES, Launch, home, is_in_container};
+pub use launch::{BINARIES, Launch, VARIABLES, home, is_in_container};
 pub use resolver::{Found, Kind, Resolver, parents, read_limited, read_text};
 pub use suspects::{HELD_SUFFIX, Suspects};
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Started, World};
+use crate::support::{HOST, Started, World, eventually};
 
 #[test]
 fn a_guest_that_runs_in_place_holds_nothing_of_the_callers() {
@@ -23,6 +23,43 @@ fn a_guest_that_runs_in_place_holds_nothing_of_the_callers() {
 
 fn has_reader(world: &World) -> bool {
     world.sh("dd of=pipe oflag=nonblock").status.success()
+}
+
+#[test]
+fn it_is_confined_before_it_reads_the_compiled_code() {
+    // As a pipe, the code never arrives.
+    let world = World::with_guests().with("porta run cat.wasm; set ~/.local/state/porta/code/*; rm $1; mkfifo $1");
+    let mut shell = Started::of(&mut world.shell("echo started; read line; echo; exec porta run cat.wasm"));
+    let status = format!("/proc/{}/status", shell.child.id());
+    let filters = || {
+        fs::read_to_string(&status).unwrap().lines().find(|line| line.starts_with("Seccomp_filters")).map(str::to_owned)
+    };
+    let before = filters().unwrap();
+    shell.ask("");
+    eventually("it has one more filter", || filters().unwrap() != before);
+}
+
+#[test]
+fn as_a_containers_first_process_it_still_ends_by_a_signal() {
+    if !HOST.namespaces {
+        return;
+    }
+    let world = World::with_guests();
+    let mut cat = Started::of(&mut world.shell("echo started; exec unshare -Urpf --mount-proc porta run cat.wasm"));
+    assert_eq!(cat.ask("running"), "running");
+    world.sh(&format!("kill $(cat /proc/{0}/task/{0}/children)", cat.child.id())).ok();
+    eventually("the guest ends", || cat.child.try_wait().unwrap().is_some());
+    cat.finish().exits(143);
+}
+
+#[test]
+fn a_run_goes_the_same_way_whether_or_not_its_code_is_cached() {
+    let world = World::with_guests()
+        .with("mkdir data; porta compile cat.wasm -v data -o cat.bin; porta-exec cat.bin; rmdir data");
+    for first in ["rm -r ~/.local/state/porta/code", "true"] {
+        world.sh(&format!("{first}; porta-exec cat.bin")).refused("is granted, but does not exist");
+        world.sh("porta run cat.wasm --deny-read . --state CACHE=cache").ok();
+    }
 }
 
 /// A fault in wasmtime is stood in for by writing machine code into the cache, from outside.

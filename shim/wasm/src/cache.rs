@@ -69,6 +69,8 @@ fn compile(module: &Module, job: &Job, mut sandbox: Sandbox) -> Result<Vec<u8>, 
     // The compiler needs its threads.
     sandbox.plan.policy.limits.remove(&Limit::MaxProcs);
     let mut launch = sandbox.own_copy(COMPILE, Some(job), &[])?;
+    // So that whether a run is refused does not depend on what is in the cache.
+    launch.command.current_dir("/");
     let piped = launch.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let output = piped.spawn().and_then(|mut child| {
         // If it ends early, it says why.

@@ -71,10 +71,11 @@ fn with_plan(run: &Run, has_report: bool) -> Outcome {
     module.check(rules)?;
     let mut job = Job::new(&module, rules, &sandbox, run.handoff.task == Task::Serve)?;
     job.compiled = cache::compiled(&module, &job, &sandbox)?;
-    // Without the second, this process may hold the caller's variables.
+    // If no environment was handed over, this process may hold the caller's variables.
     #[cfg(target_os = "linux")]
-    if porta_exec::handover::needs_no_supervisor(&run.plan, &run.handoff)
-        && let (Some(variables), Some(code), false) = (&run.handoff.environment, &job.compiled, has_report)
+    if let (Some(variables), Some(code)) = (&run.handoff.environment, &job.compiled)
+        && porta_exec::handover::needs_no_supervisor(&run.plan, &run.handoff)
+        && !has_report
     {
         drop(module);
         porta_exec::linux::seal::before_loading(run, code)?;

@@ -182,8 +182,10 @@ impl Resolver<'_> {
         })
     }
 
+    /// A state directory is the run's own, and the launch has yet to make it.
     fn make_mounts_read_only(&mut self) {
-        let writable: Vec<_> = self.policy.files.extract_if(.., |rule| rule.effect == Effect::Write).collect();
+        let is_users = |rule: &FileRule| rule.effect == Effect::Write && rule.lookup != Lookup::Made;
+        let writable: Vec<_> = self.policy.files.extract_if(.., is_users).collect();
         for FileRule { place, .. } in writable {
             let origin = self.notes.origins.get(&Subject::File(Effect::Write, place.clone())).cloned();
             self.notes.origins.extend(origin.map(|origin| (Subject::File(Effect::ReadOnly, place.clone()), origin)));

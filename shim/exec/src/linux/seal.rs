@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use nix::sys::prctl;
+use porta_layout::Layout;
 use porta_plan::linux::{Instruction, PathGrant, rights};
 use porta_plan::{Lookup, Place};
 
@@ -13,6 +14,8 @@ use crate::{Context, Run};
 /// the module that it was made from, so this comes before it is read.
 pub fn before_loading(run: &Run, code: &Path) -> Result<(), String> {
     probe::require_landlock(run.linux().landlock_abi)?;
+    // The guest reaches no path, but a plan that has gone stale is refused on every way to run it.
+    Layout::new(&run.plan, &run.launch)?;
     let mut confinement = run.linux().seal.as_ref().ok_or("the plan has no seal")?.loading.clone();
     // The kernel would write a core file with the caller's rights.
     prctl::set_dumpable(false).context(|| "cannot turn core files off")?;

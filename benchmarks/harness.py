@@ -16,6 +16,8 @@ from pathlib import Path
 
 NOBODY = 65534
 STORES = [".ssh", ".aws", ".gnupg", ".kube", ".docker", ".config/gh", ".config/gcloud"]
+# A large program starts sooner from a fresh copy, so these get one as porta does.
+LARGE_PEERS = ["nono", "wasmtime"]
 
 
 def enter_own_network() -> None:
@@ -32,7 +34,8 @@ def world(binaries: Path) -> Iterator[Path]:
     """Becomes an unprivileged user in a git repository, with 7 credential stores and 130 other entries at home."""
     root = Path(tempfile.mkdtemp(prefix="porta-benchmark-", dir="/var/tmp"))
     (root / "bin").mkdir()
-    for program in binaries.glob("porta*"):
+    peers = map(Path, filter(None, map(shutil.which, LARGE_PEERS)))
+    for program in [*binaries.glob("porta*"), *peers]:
         if program.is_file() and os.access(program, os.X_OK):
             shutil.copy(program, root / "bin")
     if os.geteuid() == 0:

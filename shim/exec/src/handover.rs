@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::{env, io};
 
-use nix::unistd::getpid;
+use nix::unistd::{execv, execve, getpid};
 use porta_layout::{Launch, VARIABLES};
 use porta_plan::wasm::Task;
 use porta_plan::{Handoff, Network, Plan, Policy, codec};
@@ -38,13 +38,19 @@ pub fn exec(
     arguments: impl Iterator<Item = OsString>,
 ) -> io::Result<Infallible> {
     let (_file, to_plan) = plan_file(plan, handoff)?;
-    replace_with(name, to_plan.into_iter().chain(arguments))
+    replace_with(name, to_plan.into_iter().chain(arguments), None)
 }
 
-pub(crate) fn replace_with(name: &str, arguments: impl Iterator<Item = OsString>) -> io::Result<Infallible> {
-    let words = command_line(name, arguments)?;
+/// With no `variables`, it gets ours.
+pub(crate) fn replace_with(
+    name: &str,
+    arguments: impl Iterator<Item = OsString>,
+    variables: Option<&[CString]>,
+) -> io::Result<Infallible> {
+    let words = [sibling(name)?.into()].into_iter().chain(arguments);
+    let words = words.map(|word: OsString| CString::new(word.into_vec())).collect::<Result<Vec<_>, _>>()?;
     // std's exec would reset SIGPIPE, which is the caller's to pass on.
-    Ok(nix::unistd::execv(&words[0], &words)?)
+    Ok(variables.map_or_else(|| execv(&words[0], &words), |variables| execve(&words[0], &words, variables))?)
 }
 
 /// Whether the seal is all that a guest needs: there is no ceiling to hold it to, and nothing to explain.
@@ -69,23 +75,8 @@ pub fn become_wasm(
     if handoff.environment.is_none() {
         handoff.environment = Some(environment::of_command(plan, &handoff, &Launch::capture(plan, None)?.roots)?);
     }
-    exec_without_variables(WASM, plan, &handoff, arguments).context(failed)
-}
-
-/// But for those that a launch reads, since the program may yet have to start one.
-fn exec_without_variables(
-    name: &str,
-    plan: &Plan,
-    handoff: &Handoff,
-    arguments: impl Iterator<Item = OsString>,
-) -> io::Result<Infallible> {
-    let (_file, to_plan) = plan_file(plan, handoff)?;
-    let words = command_line(name, to_plan.into_iter().chain(arguments))?;
+    let (_file, to_plan) = plan_file(plan, &handoff).context(failed)?;
+    // It may yet have to start a launch, which reads these.
     let kept = VARIABLES.iter().filter_map(|name| environment::assignment(name.into(), env::var_os(name)?).ok());
-    Err(sys::execve(&words[0], &words, &Vec::from_iter(kept)).into())
-}
-
-fn command_line(name: &str, arguments: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> {
-    let words = [sibling(name)?.into()].into_iter().chain(arguments);
-    words.map(|word: OsString| Ok(CString::new(word.into_vec())?)).collect()
+    replace_with(WASM, to_plan.into_iter().chain(arguments), Some(&Vec::from_iter(kept))).context(failed)
 }

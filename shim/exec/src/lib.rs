@@ -47,6 +47,7 @@ use linux as platform;
 pub use linux::brokering;
 #[cfg(target_os = "macos")]
 use macos as platform;
+pub use platform::seal;
 use report::{Report, ReportFile};
 pub use sys::{set_ignored, warm_heap};
 

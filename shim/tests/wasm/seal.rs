@@ -128,6 +128,8 @@ mod broken_out {
             (libc::SYS_socket, [libc::AF_UNIX.into(), libc::SOCK_STREAM.into(), 0]),
             (libc::SYS_clone, [libc::SIGCHLD.into(), 0, 0]),
             (libc::SYS_kill, [0; 3]),
+            // The processor time of a process by its number, where 0 is its own.
+            (libc::SYS_clock_gettime, [-6, BUFFER, 0]),
         ] {
             assert_eq!(gets_through(call, arguments, "--capability fs -v ."), [true; 3], "{call}");
             assert_eq!(gets_through(call, arguments, "--capability fs"), [false; 3], "{call}");

@@ -72,13 +72,12 @@ fn with_plan(run: &Run, has_report: bool) -> Outcome {
     let mut job = Job::new(&module, rules, &sandbox, run.handoff.task == Task::Serve)?;
     job.compiled = cache::compiled(&module, &job, &sandbox)?;
     // If no environment was handed over, this process may hold the caller's variables.
-    #[cfg(target_os = "linux")]
     if let (Some(variables), Some(code)) = (&run.handoff.environment, &job.compiled)
         && porta_exec::handover::needs_no_supervisor(&run.plan, &run.handoff)
         && !has_report
     {
         drop(module);
-        porta_exec::linux::seal::before_loading(run, code)?;
+        porta_exec::seal::before_loading(run, code)?;
         return guest::run(job, arguments, variables.iter().filter_map(|one| sandbox::name_and_value(one)).collect());
     }
     if job.is_served {

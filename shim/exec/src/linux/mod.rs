@@ -112,7 +112,7 @@ pub fn shim_for(plan: &Plan) -> &'static str {
 /// There the plan would be read only to be handed on. If `porta-broker` does not start, the launch says so later.
 pub(crate) fn become_broker_in_a_container() {
     if probe::filter_refuses_namespaces() {
-        let _ = handover::replace_with("porta-broker", std::env::args_os().skip(1));
+        let _ = handover::replace_with("porta-broker", std::env::args_os().skip(1), None);
     }
 }
 

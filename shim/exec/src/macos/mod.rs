@@ -5,6 +5,7 @@ mod command;
 mod log;
 pub mod probe;
 mod scratch;
+pub mod seal;
 mod supervisor;
 #[allow(unsafe_code)]
 pub(crate) mod sys;

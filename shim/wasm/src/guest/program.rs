@@ -67,8 +67,7 @@ impl Program {
         let linked =
             if job.kind == Kind::Core { link_module(&engine, code, &job) } else { link_component(&engine, code, &job) };
         let linked = linked.map_err(|error| super::cannot("load", &job, &error))?;
-        #[cfg(target_os = "linux")]
-        job.seal.as_deref().map(porta_exec::linux::seal::before_running).transpose()?;
+        job.seal.as_deref().map(porta_exec::seal::before_running).transpose()?;
         Ok(Self { linked, job, engine, arguments, variables })
     }
 

@@ -16,10 +16,16 @@ const ALLOWED: &[&str] = &[
     // Traps.
     "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "sigaltstack",
     // Threads.
-    "exit", "exit_group", "futex", "gettid", "rseq", "sched_yield", "set_robust_list",
-    // Time and chance.
-    "clock_getres", "clock_gettime", "clock_nanosleep", "getrandom", "restart_syscall",
+    "exit", "exit_group", "gettid", "rseq", "sched_yield", "set_robust_list",
+    // Chance, and a sleep that was stopped.
+    "getrandom", "restart_syscall",
 ];
+const ON_A_CLOCK: [&str; 3] = ["clock_getres", "clock_gettime", "clock_nanosleep"];
+/// A negative clock is another process's time, or a descriptor's.
+const NEGATIVE: u32 = 1 << 31;
+/// `FUTEX_WAIT`, `FUTEX_WAKE` and `FUTEX_WAIT_BITSET`. Some of the others name a thread anywhere on the host.
+const FUTEX_COMMANDS: [u32; 3] = [0, 1, 9];
+const FUTEX_COMMAND_MASK: u32 = 0x7f;
 /// `TCGETS` and `TCGETS2`.
 const READ_TERMINAL_SETTINGS: [u32; 2] = [0x5401, 0x802c_542a];
 
@@ -45,6 +51,10 @@ fn allowed() -> Refusals {
     // On this answer, libraries fall back.
     list.add(OTHER_CALLS, &[], Errno::ENOSYS);
     ALLOWED.iter().for_each(|name| list.add(name, &[], Answer::Allow));
+    ON_A_CLOCK.iter().for_each(|name| list.add(name, &[Condition { mask: NEGATIVE, ..is(0, 0) }], Answer::Allow));
+    for command in FUTEX_COMMANDS {
+        list.add("futex", &[Condition { mask: FUTEX_COMMAND_MASK, ..is(1, command) }], Answer::Allow);
+    }
     list.add("clone", &[Condition { mask: CLONE_THREAD | CLONE_NEW_ANY, ..is(0, CLONE_THREAD) }], Answer::Allow);
     // Whether stdio is a terminal, and how many processors there are.
     READ_TERMINAL_SETTINGS.iter().for_each(|&request| list.add("ioctl", &[is(1, request)], Answer::Allow));

@@ -3,6 +3,8 @@
 
 use std::fs;
 
+use porta_plan::codec;
+
 use crate::support::World;
 
 macro_rules! stored {
@@ -36,6 +38,23 @@ fn binary_plans_open_whole() {
     }
 }
 
+#[test]
+fn version_1_takes_a_body_of_its_own_length_and_no_other() {
+    let world = World::new().with("porta compile -o linux.bin; porta compile --target macos -o macos.bin");
+    // Only a Linux plan has grown since, by its last byte.
+    for (name, grown) in [("linux.bin", 1), ("macos.bin", 0)] {
+        let newest = fs::read(world.project.join(name)).unwrap();
+        let body = [&newest[20..], &[0]].concat();
+        let decode = |length: usize| {
+            let header = [1, length as u32, codec::checksum(&body[..length])].map(u32::to_le_bytes);
+            codec::decode(&*[codec::MAGIC, header.as_flattened(), &body[..length]].concat()).ok()
+        };
+        let length = body.len() - 1 - grown;
+        assert_eq!(decode(length), Some(codec::decode(&*newest).unwrap()));
+        assert!(decode(length - 1).is_none() && decode(length + 1).is_none(), "{name}");
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_binary_plan_runs() {
@@ -52,10 +71,8 @@ fn a_lock_and_an_approval_hold_their_policy_and_no_more() {
     let world = world();
     // An approval names its file, and is stored under a checksum of that name.
     let file = world.project.join("porta.toml");
-    let record = format!(
-        "../home/.local/state/porta/trust/{:08x}",
-        porta_plan::codec::checksum(file.as_os_str().as_encoded_bytes())
-    );
+    let record =
+        format!("../home/.local/state/porta/trust/{:08x}", codec::checksum(file.as_os_str().as_encoded_bytes()));
     let approval = str::from_utf8(stored!("1/trust")).unwrap().replace("/project/porta.toml", file.to_str().unwrap());
     let up = || world.sh("KEY=k OWN=o porta up");
     up().refused("not trusted");

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 
 use crc::{Crc, Table};
 
-use crate::{Handoff, Plan};
+use crate::{Handoff, Lowering, Plan};
 
 pub const VERSION: u32 = 2;
 pub const MAX_BYTES: usize = 64 << 20;
@@ -80,7 +80,8 @@ fn read_plan(input: &mut impl Read) -> Result<Plan, Error> {
     let added: &[u8] = if version == 1 { &[0] } else { &[] };
     body.extend(added);
     match postcard::take_from_bytes(&body) {
-        Ok((plan, rest)) if rest.len() <= added.len() => Ok(plan),
+        Ok((plan @ Plan { lowering: Lowering::Linux(_), .. }, [])) => Ok(plan),
+        Ok((plan @ Plan { lowering: Lowering::Macos(_), .. }, rest)) if rest == added => Ok(plan),
         _ => Err(Error::Damaged("it does not decode")),
     }
 }
